@@ -45,6 +45,8 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, separator, end, t
         ("H0,ns\n67,0.96\n68\n", "line 3"),
         ("H0,ns\n67,oops\n68,0.96\n", "line 2"),
         ("H0,ns\n67,0.96\n68,\n", "line 3"),
+        ("H0,ns\nn/a,0.96\n68,0.96\n", "line 2"),
+        ("H0,ns\n67,0.96\n#DIV/0!,0.96\n", "line 3"),
         ("H0 ns\n67,4 0,96\n", "decimals"),
         ("67,0.96\n", "header"),
         ("H0,h0\n67,68\n", "twice"),

@@ -17,6 +17,7 @@ from cosmoflash.core.portable import Floats
 MAX_BYTES = 2**30
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d)")
 _NUMBER = re.compile(r"""["']?[-+−]?(\.?\d[\d.]*([ed][-+]?\d+)?|nan|inf)?["']?""", re.IGNORECASE)
+_COMMENT = re.compile(r"#(?!DIV/0!|N/A|VALUE!|REF!|NAME\?|NUM!|NULL!)")  # a spreadsheet's error is no comment
 _SEPARATORS = "\t;|,"
 
 
@@ -62,7 +63,9 @@ def _separator(rows: list[str]) -> str:
 
 def _numbers(path: Path, rows: list[tuple[int, str]], separator: str) -> Floats:
     try:
-        return np.loadtxt(io.StringIO("\n".join(row for _, row in rows)), delimiter=separator or None, ndmin=2)
+        return np.loadtxt(
+            io.StringIO("\n".join(row for _, row in rows)), delimiter=separator or None, comments=None, ndmin=2
+        )
     except ValueError:
         pass  # go through the cells one by one, to read the rarer spellings or to name the fault
     table: list[list[float]] = []
@@ -82,10 +85,10 @@ def _numbers(path: Path, rows: list[tuple[int, str]], separator: str) -> Floats:
 
 
 def _is_data(line: str) -> bool:
-    """Tell a first row, even one with a slip in it, from a title that starts with a number."""
+    """Tell a first row, even one with a slip in it, from a title that has a number in it."""
     cells = re.findall(rf"[^\s{_SEPARATORS}]+", line)
     numeric = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
-    return numeric[0] and (2 * sum(numeric) > len(cells) or (2 * sum(numeric) == len(cells) and " " not in line))
+    return 2 * sum(numeric) > len(cells) or (2 * sum(numeric) == len(cells) and " " not in line)
 
 
 def read_text(path: PathLike) -> TextTable:
@@ -94,7 +97,7 @@ def read_text(path: PathLike) -> TextTable:
     above: list[str] = []
     rows: list[tuple[int, str]] = []
     for number, line in enumerate(_lines(path), 1):
-        content = line.partition("#")[0].rstrip()
+        content = _COMMENT.split(line, maxsplit=1)[0].rstrip()
         if content.strip().strip(_SEPARATORS + ' "') and (rows or _is_data(content)):
             rows.append((number, content))
         elif not rows and line.strip(_SEPARATORS + ' "#'):

@@ -18,4 +18,3 @@ parameters:
   ombh2: 0.02237
   ns: 0.9649
 plot: [H0, omegam, logA]
-sampler: {acceptance: 0.9}

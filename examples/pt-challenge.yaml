@@ -25,5 +25,4 @@ parameters:
   fb: 0.1571
   ns: 0.967
   mnu: 0
-sampler: {acceptance: 0.9}
 blind: true

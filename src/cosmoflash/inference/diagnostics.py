@@ -15,6 +15,7 @@ from cosmoflash.observables import names
 
 R_HAT, FEWEST_EFFECTIVE = 1.01, 100
 MOST_DIVERGENT = MOST_CUT = 0.01
+LEAST_SERIES_SHARE = 0.9
 _THINNED = 400
 _FAR_FROM_A_FACE = 6.0  # standard deviations
 
@@ -26,6 +27,11 @@ def problems(chains: Chains) -> list[str]:
         found.append(
             f"Pathfinder's k-hat is {facts['k_hat']:.2f}, over {RELIABLE_K_HAT}: its approximation is unreliable; "
             "use NUTS"
+        )
+    if facts.get("series_share", 1) < LEAST_SERIES_SHARE:
+        found.append(
+            f"the local series of the galaxy model left weights worth only {facts['series_share']:.0%} of the draws; "
+            "set the sampler's series to false"
         )
     if own[worst := max(own, key=lambda name: own[name]["r_hat"])]["r_hat"] >= R_HAT:
         found.append(

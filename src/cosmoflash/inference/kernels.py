@@ -12,6 +12,7 @@ from blackjax.mcmc.integrators import IntegratorState
 from blackjax.util import generate_unit_vector
 
 from cosmoflash.core.portable import Array
+from cosmoflash.inference.compiling import outermost
 from cosmoflash.inference.optimise import Gaussian
 
 Method = Literal["nuts", "mclmc", "mclmc-unadjusted", "pathfinder"]
@@ -88,16 +89,14 @@ def fresh_tuning(step: float) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), dual_averaging_adaptation(0.0)[0](step))
 
 
-def round_of_draws(
-    unbounded: Callable[[Array, Array], Array], method: str, acceptance: float
-) -> Callable[[Walk, Array, Array], tuple[Walk, Draws]]:
+def round_of_draws(unbounded: Callable[[Array, Array], Array], method: str, acceptance: float) -> Any:
     """Return the function ``(walk, key, tune)`` that makes `DRAWS_A_ROUND` draws.
 
     One compilation serves warm-up too.
     """
     update = dual_averaging_adaptation(acceptance, gamma=0.1)[1]
 
-    @jax.jit
+    @outermost
     def run(walk: Walk, key: Array, tune: Array) -> tuple[Walk, Draws]:
         centre, root, softness = walk.gaussian
         inverse = jnp.linalg.inv(walk.gaussian.root)

@@ -10,6 +10,7 @@ from blackjax.vi import pathfinder
 from scipy.special import softmax
 
 from cosmoflash.core.portable import Array, Floats
+from cosmoflash.inference.compiling import outermost
 from cosmoflash.inference.optimise import Gaussian
 from cosmoflash.inference.ridge import Straightened
 
@@ -40,7 +41,7 @@ def approximate(target: Straightened, gaussian: Gaussian, key: Array, paths: int
         z, log_q = pathfinder.sample(third, state, _PROPOSALS * draws)
         return z, jax.lax.map(density, z, batch_size=draws // 10 or 1), log_q
 
-    run = jax.jit(path).lower(key).compile()
+    run = outermost(path).lower(key).compile()
     start = time.process_time()
     z, log_p, log_q = (np.concatenate(part) for part in zip(*map(run, jax.random.split(key, paths)), strict=True))
     usable = np.isfinite(log_p - log_q)

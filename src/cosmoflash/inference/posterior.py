@@ -16,12 +16,15 @@ from cosmoflash.core.parameters import LARGEST
 from cosmoflash.core.portable import NUMPY, Array, Floats
 from cosmoflash.core.prepared import namespace_of
 from cosmoflash.core.tracing import JAX
+from cosmoflash.inference.compiling import outermost
 from cosmoflash.inference.likelihoods import Joint, Likelihood
 from cosmoflash.inference.likelihoods.base import Bound, Priors
 from cosmoflash.inference.priors import Prior, Space
 from cosmoflash.inference.theory import Point, Theory
 from cosmoflash.observables import names
 
+Given = Callable[[Array], dict[str, Any]]
+"""Maps the sampled parameters to further entries of the point."""
 DERIVED = ("H0", "ombh2", "omch2", "logA", "omegam", "sigma8", "S8", "rdrag", "thetastar", "cosmomc_theta", "age")
 BARYON_FRACTION, W_PLUS_WA = "fb", "w+wa"
 _LATE = ("logA", "sigma8", "S8")
@@ -43,6 +46,10 @@ _TYPICAL |= names.DEFAULTS | {
     "sigma8": 0.8,
     BARYON_FRACTION: 0.157,
 }
+
+
+def _nothing(x: Array) -> dict[str, Any]:
+    return {}
 
 
 def target_of(name: str) -> str:
@@ -211,7 +218,7 @@ class Posterior:
     def point(self, x: Array) -> dict[str, Array]:
         """Return every parameter, with the cosmology under CAMB's names."""
         point = self.fixed | dict(zip(self.names, x, strict=True))
-        xp = namespace_of(x)
+        xp = namespace_of(*point.values())
         if not self.theory.used:
             return point
         for name in point.keys() & names.ALIASES.keys():
@@ -240,9 +247,9 @@ class Posterior:
         found = self._numbers(self.point(x)) if self.derived_names else {}
         return {name: found[name] for name in self.derived_names}
 
-    def log_terms(self, x: Array, bound: Bound | None = None) -> tuple[Array, Array]:
+    def log_terms(self, x: Array, bound: Bound | None = None, given: Given = _nothing) -> tuple[Array, Array]:
         """Return ln L and the log prior inside the priors' bounds. Either is NaN where an emulator refuses."""
-        point, bound = self.point(x), bound or self.bound
+        point, bound = self.point(x) | given(x), bound or self.bound
         prior = self.space.log_prior(x) + bound.log_prior(point)
         if self.derived_priors:
             values = dict(zip(self.names, x, strict=True)) | {W_PLUS_WA: point.get("w", -1.0) + point.get("wa", 0.0)}
@@ -250,14 +257,14 @@ class Posterior:
             prior += sum(own.log_factor(values[name]) for name, own in self.derived_priors.items())
         return bound.log_likelihood(point), prior
 
-    def unbounded(self, u: Array, softness: Array, jacobian: Array = 1.0) -> Array:
+    def unbounded(self, u: Array, softness: Array, jacobian: Array = 1.0, given: Given = _nothing) -> Array:
         """Return the log density in the coordinates of `Space`; with ``jacobian=0``, the posterior of x there."""
         x, volume = self.space.constrain(JAX, u, softness)
-        return _refused_as_impossible(sum(self.log_terms(x)) + jacobian * volume)
+        return _refused_as_impossible(sum(self.log_terms(x, given=given)) + jacobian * volume)
 
     @cached_property
     def _slope(self) -> Callable[..., tuple[Array, Array]]:
-        return jax.jit(jax.value_and_grad(self.unbounded))
+        return outermost(jax.value_and_grad(self.unbounded))
 
     def slope(self, u: Floats, softness: Floats, jacobian: float = 1.0) -> tuple[float, Floats]:
         """Return `unbounded` and its gradient, in float64."""

@@ -6,8 +6,6 @@ coordinates by a function of the others removes the curves and keeps every volum
 however rough that function is.
 """
 
-import math
-from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +13,9 @@ import numpy as np
 from cosmoflash.core.portable import NUMPY, Array, Floats, Namespace
 from cosmoflash.core.tracing import JAX
 from cosmoflash.inference.optimise import Gaussian
+from cosmoflash.inference.polynomial import levelled, monomials, term_count
 from cosmoflash.inference.posterior import Posterior, target_of
+from cosmoflash.inference.series import Unbounded
 
 _NEAR_A_BOUND = 3.8  # standard deviations
 _THIN = 3.0  # the marginal width over the conditional one, from which a curve matters
@@ -24,28 +24,20 @@ _MOST_RIDGES = 3
 _DEGREE = 3
 _WEAKEST_PULL = 0.5  # conditional widths for each standard deviation of another parameter
 _MOST_INPUTS = 5
-_REACH = 10.0  # standard deviations, towards which the polynomial's inputs level off
 _NEWTON_STEPS = 3
 _STEP = 1e-6
 
 
 class Polynomial(NamedTuple):
-    """A shift along ``direction``, whose inputs ``deviation @ whiten`` do not depend on that direction.
-
-    ``factors`` has the shape ``(1 + inputs, degree, terms)``, and picks each term's factors from a one and the inputs.
-    """
+    """A shift along ``direction``, whose inputs ``deviation @ whiten`` do not depend on that direction."""
 
     whiten: Floats
-    factors: Floats
     coefficients: Floats
     direction: Floats
 
     def terms(self, xp: Namespace, deviation: Array) -> Array:
         """Return the monomials."""
-        s = xp.matmul(deviation, self.whiten)
-        s = s / xp.sqrt(1 + (s / _REACH) ** 2) + np.eye(1, len(self.factors))[0]
-        picked = xp.matmul(s, self.factors.reshape(len(self.factors), -1))
-        return math.prod(xp.library.split(picked, self.factors.shape[1], axis=-1))
+        return monomials(xp, levelled(xp, xp.matmul(deviation, self.whiten)), _DEGREE)
 
     def __call__(self, xp: Namespace, deviation: Array) -> Array:
         """Return the shift."""
@@ -55,8 +47,8 @@ class Polynomial(NamedTuple):
 class Straightened:
     """A posterior in straight coordinates, with the methods of `Posterior` that samplers use."""
 
-    def __init__(self, posterior: Posterior, gaussian: Gaussian) -> None:
-        self.posterior = posterior
+    def __init__(self, posterior: Posterior, gaussian: Gaussian, series: Unbounded | None = None) -> None:
+        self.posterior, self.series = posterior, series
         self.centre, root, self.softness = gaussian
         covariance = root @ root.T
         room = np.minimum(self.centre, 1 - self.centre) / np.sqrt(np.diag(covariance))
@@ -89,8 +81,8 @@ class Straightened:
         return self._carried(xp, u)[0]
 
     def unbounded(self, u: Array, softness: Array) -> Array:
-        """Return the log density."""
-        return self.posterior.unbounded(self.curved(JAX, u), softness)
+        """Return the log density, from the local series if there is one."""
+        return (self.series or self.posterior.unbounded)(self.curved(JAX, u), softness)
 
     def slope(self, u: Floats, softness: Floats) -> tuple[float, Floats]:
         """Return the log density and its gradient, with no further compilation."""
@@ -119,18 +111,17 @@ class Straightened:
 
     def _crest(self, covariance: Floats, direction: Floats, others: list[int]) -> Polynomial | None:
         """Return the shift to the highest point along a direction, if a polynomial of ``others`` gives most of it."""
-        whiten = np.zeros((len(covariance), len(others) + 1))
-        whiten[others, 1:] = np.linalg.inv(np.linalg.cholesky(covariance[np.ix_(others, others)])).T
-        terms = np.array(list(combinations_with_replacement(range(len(others) + 1), _DEGREE)))
-        shift = Polynomial(whiten, np.eye(len(others) + 1)[:, terms.T], np.empty(0), direction)
+        whiten = np.zeros((len(covariance), len(others)))
+        whiten[others] = np.linalg.inv(np.linalg.cholesky(covariance[np.ix_(others, others)])).T
+        shift, terms = Polynomial(whiten, np.empty(0), direction), term_count(len(others), _DEGREE)
         # At each start, the remaining parameters are at their conditional means.
-        draws = 1.4 * np.random.default_rng(0).normal(size=(3 * len(terms) + 20, len(others)))
-        starts = self.centre + draws @ (covariance @ whiten)[:, 1:].T
+        draws = 1.4 * np.random.default_rng(0).normal(size=(3 * terms + 20, len(others)))
+        starts = self.centre + draws @ (covariance @ whiten).T
         lengths = np.zeros(len(starts))
         for _ in range(_NEWTON_STEPS):
             lengths += [self.slope(u, self.softness)[1] @ direction for u in starts + np.outer(lengths, direction)]
         usable = np.abs(lengths) < _FURTHEST
-        if usable.sum() < 2 * len(terms):
+        if usable.sum() < 2 * terms:
             return None
         design, lengths = shift.terms(NUMPY, self._carried(NUMPY, starts[usable])[1]), lengths[usable]
         found = np.linalg.lstsq(design, lengths)[0]

@@ -19,10 +19,12 @@ from cosmoflash.core.portable import NUMPY, Floats
 from cosmoflash.core.tracing import JAX
 from cosmoflash.inference import diagnostics, kernels, pathfinder
 from cosmoflash.inference.chains import Chains, mixing
+from cosmoflash.inference.compiling import outermost
 from cosmoflash.inference.kernels import DRAWS_A_ROUND, Draws, Method, Walk
 from cosmoflash.inference.optimise import Gaussian, best_fit, constrained, laplace
 from cosmoflash.inference.posterior import Posterior
 from cosmoflash.inference.ridge import Straightened
+from cosmoflash.inference.series import local_series, resampled
 from cosmoflash.readers.documents import Section, checked
 
 Progress = Callable[[str, int, int], None]
@@ -38,20 +40,29 @@ class Sampler(Section):
 
     Attributes
     ----------
+    method
+        By default NUTS; or with galaxies, whose bias makes a posterior far from Gaussian, ``mclmc``.
     draws
         For each chain. By default, as many as bring R-hat under 1.01 and the effective samples to ``min_ess``.
     start
         Where the chains and their first whitening come from.
+    series
+        Whether galaxy models may be sampled through `cosmoflash.inference.series`.
     """
 
-    method: Method = "nuts"
+    method: Method | None = None
     chains: int = Field(4, ge=2, le=4096)
     draws: int | None = Field(None, ge=10, le=10**6)
     min_ess: float = Field(1000, gt=0)
     warmup: int = Field(300, ge=DRAWS_A_ROUND, le=10**5)
     acceptance: float | None = Field(None, gt=0, lt=1)
     start: Literal["laplace", "pathfinder"] = "laplace"
+    series: bool = True
     seed: int = Field(0, ge=0)
+
+    def method_for(self, posterior: Posterior) -> Method:
+        """Return the method, or its default."""
+        return self.method or ("mclmc" if posterior.bound.blocks else "nuts")
 
 
 def _whitened_by(position: Floats, gradient: Floats, old: Gaussian) -> Gaussian:
@@ -139,10 +150,9 @@ def _markov(
         )
     )
     run = _Run(_first_walk(target, gaussian, settings, key), hashlib.sha256(identity.encode()).hexdigest(), checkpoint)
-    advance = kernels.round_of_draws(
-        target.unbounded, settings.method, settings.acceptance or kernels.ACCEPTANCE[settings.method]
-    )
-    advance = advance.lower(run.walk, key, np.True_).compile()  # type: ignore[attr-defined]
+    method = settings.method_for(posterior)
+    advance = kernels.round_of_draws(target.unbounded, method, settings.acceptance or kernels.ACCEPTANCE[method])
+    advance = advance.lower(run.walk, key, np.True_).compile()
     wanted = settings.draws or _FIRST_DRAWS
     rewhiten = {warm // 3: warm // 6, 2 * warm // 3: warm // 3}
     while True:
@@ -182,23 +192,28 @@ def _markov(
     return draws, run.cpu_seconds
 
 
-def _columns(
-    posterior: Posterior, u: Floats, softness: Floats, log_density: Floats, seed: int
-) -> tuple[dict[str, Floats], Floats]:
-    """Return every parameter, shape ``(chains, draws)``, and the log-posterior."""
+def _chains(target: Straightened, u: Floats, log_density: Floats, facts: dict[str, Any]) -> Chains:
+    """Return every parameter of draws with the shape ``(chains, draws, size)``, resampled if a series gave them."""
+    posterior = target.posterior
 
-    def row(given: Any) -> Any:
-        x, volume = posterior.space.constrain(JAX, given[0], softness)
-        extra = posterior.derived(x) | posterior.bound.recover(posterior.point(x), given[1])
-        return OrderedDict(zip(posterior.names, x, strict=True)) | extra, volume
+    def row(u: Any, key: Any) -> Any:
+        x, volume = posterior.space.constrain(JAX, u, target.softness)
+        point = posterior.point(x)
+        extra = posterior.derived(x) | posterior.bound.recover(point, key)
+        whole = posterior.unbounded(u, target.softness) if target.series else volume
+        return OrderedDict(zip(posterior.names, x, strict=True)) | extra, volume, whole
 
-    flat = u.reshape(-1, u.shape[-1])
+    flat = target.curved(NUMPY, u).reshape(-1, u.shape[-1])
     padded = np.resize(flat, (-(-len(flat) // _CHUNK), _CHUNK, flat.shape[1]))
-    compiled = jax.jit(jax.vmap(row))
-    keys = jax.random.split(jax.random.key(seed + 1), padded.shape[:2])
-    parts = [jax.device_get(compiled(given)) for given in zip(padded, keys, strict=True)]
-    columns, volume = jax.tree.map(lambda *own: np.concatenate(own)[: len(flat)].reshape(u.shape[:2]), *parts)
-    return dict(columns), log_density - volume
+    compiled = outermost(jax.vmap(row))
+    keys = jax.random.split(jax.random.key(facts["seed"] + 1), padded.shape[:2])
+    parts = [jax.device_get(compiled(*given)) for given in zip(padded, keys, strict=True)]
+    columns, volume, whole = jax.tree.map(lambda *own: np.concatenate(own)[: len(flat)].reshape(u.shape[:2]), *parts)
+    log_posterior = (whole if target.series else log_density) - volume
+    if target.series:
+        chosen, facts["series_share"] = resampled(whole - log_density, facts["seed"])
+        columns, log_posterior = jax.tree.map(lambda own: np.take_along_axis(own, chosen, 1), (columns, log_posterior))
+    return Chains(dict(columns), log_posterior, {name: prior.bounds for name, prior in posterior.priors.items()}, facts)
 
 
 def sample(
@@ -216,14 +231,14 @@ def sample(
     sampler = checked(Sampler, settings, "the sampler")
     gaussian = laplace(posterior)
     best = best_fit(posterior, gaussian)
-    target = Straightened(posterior, gaussian)
     facts: dict[str, Any] = {
-        "method": sampler.method,
+        "method": sampler.method_for(posterior),
         "seed": sampler.seed,
         "best_fit": best.point,
         "notes": posterior.notes,
     }
     with jax.enable_x64(True):
+        target = Straightened(posterior, gaussian, local_series(posterior, gaussian) if sampler.series else None)
         if sampler.method == "pathfinder":
             found = pathfinder.approximate(
                 target, gaussian, jax.random.key(sampler.seed), sampler.chains, sampler.draws or _FIRST_DRAWS
@@ -243,9 +258,6 @@ def sample(
                 "sampling_cpu_seconds": seconds,
                 "gradients": int(draws.gradients.sum()),
             }
-        columns, log_posterior = _columns(
-            posterior, target.curved(NUMPY, u), gaussian.softness, log_density, sampler.seed
-        )
-    chains = Chains(columns, log_posterior, {name: prior.bounds for name, prior in posterior.priors.items()}, facts)
+        chains = _chains(target, u, log_density, facts)
     facts["problems"] = diagnostics.problems(chains) + diagnostics.cuts(posterior, chains)
     return chains

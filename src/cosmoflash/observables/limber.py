@@ -17,7 +17,6 @@ from cosmoflash.observables.projection import TAIL, refuse_tail, tail_shares
 SPECTRA = ("gg", "kg")
 MAX_MULTIPOLE = 100_000
 _GALAXY_NODES, _LENS_NODES, _EPOCHS, _FINE = 20, 12, 6, 2001
-_TAIL_SLOPE = 1.5  # beyond the model, P is taken to fall as this power of k, to estimate what is dropped
 
 
 class Grid(NamedTuple):
@@ -43,7 +42,10 @@ class Grid(NamedTuple):
         return cls(k, warp[0], count / np.ptp(warp), scale, fit)
 
     def sample(self, xp: Namespace, spectra: Array, k: Array) -> tuple[Array, Array]:
-        """Return row ``i`` of ``spectra`` at row ``i`` of ``k``: zero beyond the grid, and an estimate only there."""
+        """Return row ``i`` of ``spectra`` at row ``i`` of ``k``: zero beyond the grid, and an estimate only there.
+
+        The estimate of what is dropped rises as k below the grid, and falls as k^−1.5 above it.
+        """
         lib = xp.library
         inside = xp.minimum(xp.maximum(k, self.k[0]), self.k[-1])
         place = self.density * (xp.log(inside) + lib.arctan(inside / 0.4) * 0.4 / self.scale - self.start)
@@ -55,7 +57,7 @@ class Grid(NamedTuple):
         values = xp.spline(xp.matmul(spectra, self.fit).reshape(1, -1), place.ravel()).reshape(k.shape)
         beyond = k != inside
         return lib.where(beyond, 0, values), lib.where(
-            beyond, abs(values) * xp.minimum(k / inside, (inside / k) ** _TAIL_SLOPE), 0
+            beyond, abs(values) * xp.minimum(k / inside, inside / k * xp.sqrt(inside / k)), 0
         )
 
 

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Array
-from cosmoflash.inference.likelihoods.base import Name, Priors, Source
-from cosmoflash.inference.likelihoods.linear_model import Block, Galaxies, merged_priors
+from cosmoflash.inference.likelihoods.base import Block, Name, Priors, Source
+from cosmoflash.inference.likelihoods.linear_model import Galaxies, merged_priors
 from cosmoflash.inference.priors import Prior, normal, uniform
 from cosmoflash.inference.theory import Point, Theory
 from cosmoflash.observables.limber import SPECTRA
@@ -81,6 +81,7 @@ class Bin(Section):
             np.repeat([f"{self.name} {name}" for name in SPECTRA], len(ell)),
             "ℓ",
             np.tile(keep, 2),
+            [f"{name}_{self.name}" for name in DEFAULT_PRIORS[model]],
             [f"shot_{self.name}"],
             spectra,
         )

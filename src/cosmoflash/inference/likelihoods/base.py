@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import AfterValidator, StringConstraints, ValidationInfo
 
 from cosmoflash.core.errors import InputError
@@ -34,6 +35,8 @@ Source = Annotated[Any, AfterValidator(_located)]
 """A file (text, ``.gz``, ``.npy`` or ``file.npz:key``), or the numbers themselves."""
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$", max_length=60)]
 Priors = Mapping[str, Prior | float]
+GIVEN_ROWS = "given rows"
+"""The key under which a point may carry the result of each block's ``model``, so that it is not called."""
 
 
 class Panel(NamedTuple):
@@ -45,6 +48,27 @@ class Panel(NamedTuple):
     data: Floats
     sigma: Floats
     model: Floats
+
+
+class Block(NamedTuple):
+    """One galaxy sample's data before any cut, and the model of what is kept.
+
+    Attributes
+    ----------
+    inputs
+        The nuisance parameters that ``model`` reads. It is quadratic in them.
+    model
+        Returns rows: the model with the ``linear`` parameters at zero, then its derivative by each of them.
+    """
+
+    data: Floats
+    x: Floats
+    labels: NDArray[np.str_]
+    axis: str
+    keep: NDArray[np.bool_]
+    inputs: list[str]
+    linear: list[str]
+    model: Callable[[Point], Array]
 
 
 class Bound(NamedTuple):
@@ -62,6 +86,7 @@ class Bound(NamedTuple):
     panels: Callable[[Point], list[Panel]]
     log_prior: Callable[[Point], Array] = lambda point: 0.0
     recover: Callable[[Point, Array], dict[str, Array]] = lambda point, key: {}
+    blocks: Sequence[Block] = ()
 
 
 class Likelihood(Section):
@@ -186,4 +211,5 @@ class Joint(Likelihood):
                 for i, own in enumerate(bound)
                 for name, value in own.recover(point, jax.random.fold_in(key, i)).items()
             },
+            [block for own in bound for block in own.blocks],
         )

@@ -11,8 +11,8 @@ from pydantic import Field, model_validator
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Array, Floats
 from cosmoflash.core.tracing import JAX
-from cosmoflash.inference.likelihoods.base import Name, Priors, Source
-from cosmoflash.inference.likelihoods.linear_model import Block, Galaxies, merged_priors
+from cosmoflash.inference.likelihoods.base import Block, Name, Priors, Source
+from cosmoflash.inference.likelihoods.linear_model import Galaxies, merged_priors
 from cosmoflash.inference.priors import Prior, normal, uniform
 from cosmoflash.inference.theory import Point, Theory
 from cosmoflash.observables.names import RECON_BIAS, RSD_BIAS
@@ -187,9 +187,10 @@ class Sample(Section):
             mix = block_diag(monomials(JAX, b1, b2, bs, b3, 0.0)[None, :loops], weights * present)
             return jnp.vstack([JAX.matmul(mix, terms(point)), *broadband])
 
+        inputs = [name + suffix for name in names if not name.startswith(_LINEAR)]
         linear = [*(name + suffix for name in names if name.startswith(_LINEAR)), *self._broadband()]
         labels = np.array([f"{self.name} {'P' if self.space == 'k' else 'ξ'}{ell}" for ell in ell_of])
-        return Block(np.concatenate(columns), x_of, labels, self.space, keep.ravel(), linear, model)
+        return Block(np.concatenate(columns), x_of, labels, self.space, keep.ravel(), inputs, linear, model)
 
 
 class FullShape(Galaxies):

@@ -1,40 +1,20 @@
 """Galaxy likelihoods: blocks of data, with parameters that enter linearly integrated out."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import PositiveInt
 
 from cosmoflash.core.errors import InputError
-from cosmoflash.core.portable import Array, Floats
+from cosmoflash.core.portable import Array
 from cosmoflash.core.tracing import JAX
-from cosmoflash.inference.likelihoods.base import Bound, Likelihood, Panel, Priors, Source
+from cosmoflash.inference.likelihoods.base import GIVEN_ROWS, Block, Bound, Likelihood, Panel, Priors, Source
 from cosmoflash.inference.likelihoods.gaussian import marginalised, whitening
 from cosmoflash.inference.priors import Prior
 from cosmoflash.inference.theory import Point, Theory
 from cosmoflash.readers.arrays import read_covariance
-
-
-class Block(NamedTuple):
-    """One sample's data before any cut, and the model of what is kept.
-
-    Attributes
-    ----------
-    model
-        Returns rows: the model with the ``linear`` parameters at zero, then its derivative by each of them.
-    """
-
-    data: Floats
-    x: Floats
-    labels: NDArray[np.str_]
-    axis: str
-    keep: NDArray[np.bool_]
-    linear: list[str]
-    model: Callable[[Point], Array]
 
 
 class Galaxies(Likelihood):
@@ -94,7 +74,8 @@ class Galaxies(Likelihood):
                 changes = np.array([[0.0, *(name == own for own in block.linear)] for name in integrated])
                 at_centre = jnp.array([1.0, *(values[name] for name in block.linear)])
                 mix = jnp.vstack([at_centre, width[:, None] * changes.reshape(-1, len(at_centre))])
-                parts.append(JAX.matmul(mix, block.model(point)))
+                own = point[GIVEN_ROWS][block.model] if GIVEN_ROWS in point else block.model(point)
+                parts.append(JAX.matmul(mix, own))
             return jnp.hstack(parts)
 
         def solve(point: Point) -> tuple[Array, Array, Array]:
@@ -123,7 +104,7 @@ class Galaxies(Likelihood):
                 for label, axis in axes.items()
             ]
 
-        return Bound(lambda point: solve(point)[0], panels, recover=recover)
+        return Bound(lambda point: solve(point)[0], panels, recover=recover, blocks=blocks)
 
 
 def merged_priors(defaults: Priors, given: Priors, suffix: str) -> dict[str, Prior | float]:

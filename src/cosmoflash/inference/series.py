@@ -1,0 +1,118 @@
+"""Sample galaxy posteriors on a local series of their models, then resample with the emulators themselves.
+
+A galaxy model is quadratic in its bias, and smooth in a few cosmological parameters. Near the posterior a polynomial
+gives it at a small share of the cost, and the importance weights remove what error is left.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from cosmoflash.core.portable import NUMPY, Array, Floats
+from cosmoflash.core.tracing import JAX
+from cosmoflash.inference.compiling import outermost
+from cosmoflash.inference.likelihoods.base import GIVEN_ROWS
+from cosmoflash.inference.optimise import Gaussian, constrained
+from cosmoflash.inference.polynomial import levelled, monomials, term_count
+from cosmoflash.inference.posterior import Posterior, target_of
+
+Unbounded = Callable[[Array, Array], Array]
+"""As `Posterior.unbounded`."""
+_HIGHEST_DEGREE, _MOST_TERMS = 7, 130
+_WIDEN = 1.7  # the series is fitted over this many times the Gaussian's width
+_SPARE = 2.5  # cosmologies for each term
+_TRIALS, _TOLERANCE = 30, 0.05  # the median error of ln p up to which the series is used
+_ROUNDING = 1e-9
+
+
+class Inputs(NamedTuple):
+    """Some of the sampled parameters, and the scale of a polynomial in them."""
+
+    centre: Floats
+    whiten: Floats
+
+    @classmethod
+    def of(cls, x: Floats, chosen: list[bool]) -> "Inputs":
+        """Whiten the chosen columns of some draws."""
+        whiten = np.zeros((len(chosen), sum(chosen)))
+        whiten[chosen] = np.linalg.inv(np.linalg.qr(x[:, chosen] - x[:, chosen].mean(axis=0), "r"))
+        return cls(x.mean(axis=0), _WIDEN * np.sqrt(len(x)) * whiten)
+
+
+def _rows(bias: Inputs, probes: Floats, coefficients: Floats) -> Callable[[Array, Array], Array]:
+    """Return one block's model as a function of x and of the cosmology's monomials.
+
+    ``coefficients`` has an axis each for those monomials, the ``probes`` of bias, the model's rows and the data.
+    """
+    design = monomials(NUMPY, (probes - bias.centre) @ bias.whiten, 2)
+    coefficients = np.einsum("qp,cprd->cqrd", np.linalg.pinv(design), coefficients)
+    size = np.abs(coefficients).max(axis=(0, 3))
+    product, row = np.nonzero(size > _ROUNDING * size.max(axis=0))  # most rows do not depend on the bias
+    matrix = coefficients[:, product, row].reshape(len(coefficients), -1)
+    pick, place = np.eye(size.shape[0])[:, product], np.eye(size.shape[1])[:, row]
+
+    def rows(x: Array, cosmology: Array) -> Array:
+        weights = JAX.matmul(monomials(JAX, JAX.matmul(x - bias.centre, bias.whiten), 2), pick)
+        return JAX.matmul(place * weights, JAX.matmul(cosmology, matrix).reshape(len(row), -1))
+
+    return rows
+
+
+def local_series(posterior: Posterior, gaussian: Gaussian) -> Unbounded | None:
+    """Return a fast and close log density, or None if there are no galaxies or no series is close."""
+    blocks, rng = posterior.bound.blocks, np.random.default_rng(0)
+    if not blocks:
+        return None
+
+    def draws(count: int, width: float) -> Floats:
+        return gaussian.centre + width * rng.normal(size=(count, len(gaussian.centre))) @ gaussian.root.T
+
+    slow = [target_of(name) in posterior.box.keys() - {"tau"} for name in posterior.names]
+    degree = max(own for own in range(1, _HIGHEST_DEGREE + 1) if term_count(sum(slow), own) <= _MOST_TERMS)
+    count = int(_SPARE * term_count(sum(slow), degree)) + len(slow)
+    x = constrained(posterior, draws(count, _WIDEN), gaussian.softness)
+    quadratics = max(term_count(len(set(block.inputs) & set(posterior.names)), 2) for block in blocks)
+    probes = constrained(posterior, draws(quadratics + 2, 1.0), gaussian.softness)
+
+    def models(cosmology: Array, probe: Array) -> list[Array]:
+        point = posterior.point([(cosmology if own else probe)[place] for place, own in enumerate(slow)])
+        return [block.model(point) for block in blocks]
+
+    at_probes = outermost(jax.vmap(models, (None, 0)))
+    values = [np.array(own) for own in zip(*(at_probes(cosmology, probes) for cosmology in x), strict=True)]
+    usable = np.all([np.isfinite(own).all(axis=(1, 2, 3)) for own in values], axis=0)
+    if usable.sum() < count / 2:
+        return None
+    inputs = Inputs.of(x[usable], slow)
+    solve = np.linalg.pinv(monomials(NUMPY, levelled(NUMPY, (x[usable] - inputs.centre) @ inputs.whiten), degree))
+    series = {
+        block.model: _rows(
+            Inputs.of(probes, [name in block.inputs for name in posterior.names]),
+            probes,
+            np.tensordot(solve, own[usable], 1),
+        )
+        for block, own in zip(blocks, values, strict=True)
+    }
+
+    def given(x: Array) -> dict[str, object]:
+        cosmology = monomials(JAX, levelled(JAX, JAX.matmul(x - inputs.centre, inputs.whiten)), degree)
+        return {GIVEN_ROWS: {model: rows(x, cosmology) for model, rows in series.items()}}
+
+    def unbounded(u: Array, softness: Array) -> Array:
+        return posterior.unbounded(u, softness, given=given)
+
+    softness, value = gaussian.softness, outermost(unbounded)
+    errors = np.array([posterior.slope(u, softness)[0] - float(value(u, softness)) for u in draws(_TRIALS, 1.0)])
+    return unbounded if np.median(np.nan_to_num(np.abs(errors), nan=np.inf)) < _TOLERANCE else None
+
+
+def resampled(log_weights: Floats, seed: int) -> tuple[NDArray[np.intp], float]:
+    """Return which draws of each chain to take, in their order, and the weights' effective share of the draws."""
+    weights = softmax(np.nan_to_num(log_weights, neginf=-1e300), axis=1)
+    steps = (np.arange(weights.shape[1]) + np.random.default_rng(seed).random()) / weights.shape[1]
+    chosen = np.array([np.searchsorted(total / total[-1], steps) for total in weights.cumsum(axis=1)])
+    return chosen, float(1 / (weights.shape[1] * (weights**2).sum(axis=1)).max())

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import tempfile
+import timeit
 import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,8 +18,11 @@ from timing import LRG, PLANCK, seconds, shown
 import cosmoflash as cf
 from cosmoflash import inference
 from cosmoflash.core.portable import Band, Dense
+from cosmoflash.training.recipe import Recipe
+from cosmoflash.training.simulate import simulate
 
 Row = tuple[str, ...]
+EXAMPLES = Path(__file__).parents[1] / "examples"
 _FEW = np.array([0.02, 0.1, 0.2])
 _MANY = np.linspace(0.01, 0.3, 5000)
 _REDSHIFTS = np.linspace(0, 2, 200)
@@ -138,13 +143,12 @@ LIKELIHOODS = ("Analysis", "Parameters", "Value, NumPy in", "Value and gradient,
 
 def likelihoods() -> Iterator[Row]:
     """Time log-posteriors in float64."""
-    examples = Path(__file__).parents[1] / "examples"
     for name in (
         "act-dr6",
         "act-dr4",
         "planck",
         "planck-desi-w0wa",
-        *(examples / f"{name}.yaml" for name in ("abacus-lrg", "boss", "lrg-x-planck")),
+        *(EXAMPLES / f"{name}.yaml" for name in ("abacus-lrg", "boss", "lrg-x-planck")),
     ):
         posterior = inference.read_analysis(name).posterior()
         x = posterior.typical()
@@ -159,14 +163,8 @@ OTHERS = ("Job", "Time", "Baseline", "Its time")
 
 
 def others() -> Iterator[Row]:
-    """Time the galaxy χ², derived observables, the command line and Cobaya."""
-    rsd, k = cf.load("rsd"), np.linspace(0.01, 0.25, 49)
-    predict = rsd.prepare(k=k, z=0.61, fiducial=0.31)
-    data, x = jnp.asarray(predict(LRG)), jnp.array(list(LRG.values()))
-    chi2 = jax.jit(
-        jax.value_and_grad(lambda x: (((predict(dict(zip(LRG, x, strict=True))) - data) / data[0]) ** 2).sum())
-    )
-    yield "P0, P2, P4 with AP, 49 k: χ² and gradient", shown(seconds(lambda: chi2(x)[1].block_until_ready())), "", ""
+    """Time derived observables, the command line, the plug-ins and `simulate`."""
+    rsd = cf.load("rsd")
     xi = rsd.prepare_projected(cf.Projection.correlation(np.arange(30, 150, 5)), z=0.61, fiducial=0.31)
     yield "ξ0, ξ2, ξ4 at 24 separations", shown(seconds(lambda: xi(LRG))), "", ""
     z = np.linspace(0.3, 0.9, 40)
@@ -182,6 +180,26 @@ def others() -> Iterator[Row]:
     )
     yield "`cosmoflash predict cmb`, to text", shown(ours), "`import numpy`", shown(numpy)
     yield "Cobaya step: C_ℓ to 2508, 7 distances, from θ", *_cobaya()
+    if "COSMOSIS_PREFIX" in os.environ:
+        yield "CosmoSIS step: `examples/cosmosis.ini`", shown(_cosmosis()), "", ""
+    yield "`simulate`, a point of 10⁵ with a trivial solver", shown(_simulated(100_000)), "", ""
+
+
+def _cosmosis() -> float:
+    code = (
+        "import os, timeit, cosmosis, cosmoflash.cosmosis as own;"
+        "os.environ['COSMOFLASH_MODULE'] = os.path.dirname(own.__file__) + '/cosmoflash_interface.py';"
+        "pipeline = cosmosis.LikelihoodPipeline('cosmosis.ini');"
+        "print(min(timeit.repeat(lambda: pipeline.run_parameters(pipeline.start_vector()), number=10)) / 10)"
+    )
+    python = Path(os.environ["COSMOSIS_PREFIX"]) / "bin/python"
+    return float(subprocess.check_output([python, "-c", code], cwd=EXAMPLES).split()[-1])
+
+
+def _simulated(points: int) -> float:
+    recipe = {"solver": {"name": "builtins:dict"}, "parameters": {"a": (0, 1)}, "design": {"whole": {"runs": points}}}
+    with tempfile.TemporaryDirectory() as folder:
+        return timeit.timeit(lambda: simulate(Recipe.model_validate(recipe), folder), number=1) / points
 
 
 def _cobaya() -> Row:

@@ -1,6 +1,7 @@
 """The peers, each in its leanest form: float32, warm, and jitted if it is in JAX."""
 
 import json
+import os
 from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
@@ -104,6 +105,15 @@ def cosmopower(*probes: str) -> Callable[[Any], Any]:
 
     networks = [CosmoPowerJAX(probe, verbose=False) for probe in probes]
     return jax.jit(lambda x: [network.predict(x) for network in networks])
+
+
+def jaxeffort_growth() -> Callable[[Any], Any]:
+    """Return the value and gradient of jaxeffort's growth solver alone, a lower bound on its time for a χ²."""
+    os.environ.update(JAXACE_NO_AUTO_DOWNLOAD="1", JAXACE_ENABLE_X64="false")
+    import jax
+    from jaxace import D_z
+
+    return jax.jit(jax.value_and_grad(lambda x: D_z(0.61, x[0], x[1], 0.06)))
 
 
 def candl_spt(point: Mapping[str, float], spectra: Mapping[str, Any]) -> Callable[[], Any]:

@@ -1,7 +1,7 @@
 """Time cosmoflash beside its peers, and print the tables of docs/performance.md.
 
 Usage: COSMOFLASH_DATA=... python benchmarks/run.py [targets] [single] [batches] [likelihoods] [others]
-It needs Linux, the dev extra and cosmopower-jax.
+It needs Linux, the dev extra, cosmopower-jax and jaxace; COSMOSIS_PREFIX names an environment with CosmoSIS.
 """
 
 import os

@@ -70,6 +70,15 @@ def spectra() -> Iterator[Row]:
         lambda: rsd(LRG),
         2.5,
     )
+    data, given = jnp.asarray(rsd(LRG)), jnp.array(list(LRG.values()))
+    chi2 = jax.jit(jax.value_and_grad(lambda x: (((rsd(dict(zip(LRG, x, strict=True))) - data) / data[0]) ** 2).sum()))
+    yield _row(
+        "the same, χ² and gradient",
+        "jaxeffort's growth solver alone",
+        _waiting(peers.jaxeffort_growth(), jnp.array([0.31, 0.67])),
+        _waiting(chi2, given),
+        5,
+    )
     for name in ("cleft", "heft"):
         real = cf.load(name).prepare(k=k, z=0.61)
         yield _row(f"`{name}`, 49 k", "our `rsd`", lambda: rsd(LRG), lambda real=real: real(LRG), 1)

@@ -5,7 +5,9 @@ from scipy.stats import multivariate_normal
 from support import PLANCK, ROOT, load, needs_data, without
 
 import cosmoflash as cf
-from cosmoflash.inference import FullShape, Posterior, best_fit, normal, read_analysis
+from cosmoflash.inference import FullShape, Posterior, best_fit, normal, read_analysis, sample
+from cosmoflash.inference.optimise import laplace
+from cosmoflash.inference.series import local_series, resampled
 from cosmoflash.inference.theory import Theory
 
 K = np.arange(0.025, 0.2, 0.01)
@@ -14,8 +16,8 @@ TRUTH = load("rsd")(PLANCK | {"b1": 1.0, "alpha0": 20.0, "sn0": 500.0}, k=K, z=0
 COVARIANCE = np.diag(np.tile(0.02 * TRUTH[0], 2) ** 2)
 
 
-def likelihood(outer=None, **sample):
-    own = {"name": "s", "data": np.c_[K, TRUTH.T], "z": 0.5, "fiducial": 0.3, "range": (0, 1)} | sample
+def likelihood(outer=None, **changes):
+    own = {"name": "s", "data": np.c_[K, TRUTH.T], "z": 0.5, "fiducial": 0.3, "range": (0, 1)} | changes
     return FullShape(**{"covariance": COVARIANCE, "samples": [own]} | (outer or {}))
 
 
@@ -92,8 +94,31 @@ def test_cuts_and_the_hartlap_factor():
     )
 
 
+def test_a_fit_on_the_local_series_reports_the_emulators_own_posterior():
+    posterior = Posterior(likelihood(basis="sigma8", priors={"bs": 0.0}), {"ombh2": 0.02237, "ns": 0.9649})
+    chains = sample(posterior, draws=500)
+    assert chains.facts["series_share"] > 0.99
+    for name in ("H0", "omch2", "logA"):
+        assert abs(chains[name].mean() - PLANCK[name]) < chains[name].std()
+    last = {name: chains[name][0, -1] for name in posterior.names}
+    assert chains.log_posterior[0, -1] == pytest.approx(posterior(last), abs=1e-8)
+
+    gaussian = laplace(posterior)
+    with jax.enable_x64(True):
+        assert local_series(posterior, gaussian._replace(root=8 * gaussian.root)) is None
+
+
+def test_resampling_removes_the_error_of_a_series():
+    x = np.random.default_rng(0).normal(size=(4, 20_000))
+    chosen, share = resampled(np.where(x < 3, 0.3 * x, -np.inf), 0)
+    taken = np.take_along_axis(x, chosen, 1)
+    assert (taken.mean(), taken.max() < 3) == (pytest.approx(0.29, abs=0.015), True)
+    assert share == pytest.approx(np.exp(-(0.3**2)), abs=0.01)
+    assert (np.diff(chosen) >= 0).all()
+
+
 @pytest.mark.parametrize(
-    ("outer", "sample", "message"),
+    ("outer", "changes", "message"),
     [
         ({"covariance": np.eye(5)}, {}, "36 values"),
         ({}, {"ells": (0, 2, 4)}, "4 columns"),
@@ -101,9 +126,9 @@ def test_cuts_and_the_hartlap_factor():
         ({}, {"range": (1, 2)}, "range"),
     ],
 )
-def test_mismatched_data_are_named(outer, sample, message):
+def test_mismatched_data_are_named(outer, changes, message):
     with pytest.raises(cf.InputError, match=message):
-        Posterior(likelihood(outer, **sample))
+        Posterior(likelihood(outer, **changes))
 
 
 @needs_data

@@ -18,7 +18,6 @@ from cosmoflash.inference import (
     normal,
     profile,
     sample,
-    sampling,
     uniform,
 )
 from cosmoflash.inference.diagnostics import share_beyond
@@ -91,7 +90,7 @@ def test_best_fit_profile_and_fisher_of_a_gaussian():
 
 
 def test_a_seed_fixes_a_run_and_an_interrupted_one_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("cosmoflash.inference.checkpoint._SECONDS_BETWEEN_SAVES", 0)
     stages = []
 
     def interrupt(stage, done, total):

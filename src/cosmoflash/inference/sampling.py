@@ -2,7 +2,6 @@
 
 import hashlib
 import time
-import zipfile
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
@@ -13,12 +12,12 @@ import numpy as np
 from blackjax.mcmc.hmc import HMCState
 from pydantic import Field
 
-from cosmoflash.core.errors import InputError
-from cosmoflash.core.files import PathLike, replacing
+from cosmoflash.core.files import PathLike
 from cosmoflash.core.portable import NUMPY, Floats
 from cosmoflash.core.tracing import JAX
 from cosmoflash.inference import diagnostics, kernels, pathfinder
 from cosmoflash.inference.chains import Chains, mixing
+from cosmoflash.inference.checkpoint import Run
 from cosmoflash.inference.compiling import outermost
 from cosmoflash.inference.kernels import DRAWS_A_ROUND, Draws, Method, Walk
 from cosmoflash.inference.optimise import Gaussian, best_fit, constrained, laplace
@@ -29,9 +28,7 @@ from cosmoflash.readers.documents import Section, checked
 
 Progress = Callable[[str, int, int], None]
 """Takes the stage, the draws of each chain so far, and the draws planned."""
-STATE_FORMAT = 1
 _FIRST_DRAWS, _MOST_DRAWS = 500, 20_000
-_SECONDS_BETWEEN_SAVES = 10
 _CHUNK = 200
 
 
@@ -99,41 +96,6 @@ def _first_walk(target: Straightened, gaussian: Gaussian, settings: Sampler, key
     return Walk(HMCState(*map(np.array, zip(*states, strict=True))), gaussian, kernels.fresh_tuning(0.3))
 
 
-class _Run:
-    """The rounds made so far, and the file that keeps them."""
-
-    def __init__(self, walk: Walk, identity: str, checkpoint: Path | None) -> None:
-        self.walk, self.identity, self.checkpoint = walk, identity, checkpoint
-        self.rounds: list[Draws] = []
-        self.cpu_seconds, self.saved = 0.0, time.monotonic()
-        if checkpoint and checkpoint.exists():
-            try:
-                with np.load(checkpoint) as file:
-                    stored = dict(file)
-            except (ValueError, EOFError, zipfile.BadZipFile) as error:
-                raise InputError(f"{checkpoint} is damaged ({error}); delete it to start again.") from None
-            if stored.get("format") != STATE_FORMAT or stored.get("identity") != identity:
-                raise InputError(
-                    f"{checkpoint} holds an unfinished run of another analysis; use another folder, or --overwrite."
-                )
-            self.walk = jax.tree.unflatten(
-                jax.tree.structure(walk), [stored[f"walk{place}"] for place in range(len(jax.tree.leaves(walk)))]
-            )
-            self.rounds = [Draws(*own) for own in zip(*(stored[name] for name in Draws._fields), strict=True)]
-            self.cpu_seconds = float(stored["cpu_seconds"])
-
-    def since(self, first: int, last: int | None = None) -> Draws:
-        return Draws(*map(np.concatenate, zip(*self.rounds[first:last], strict=True)))
-
-    def save(self, *, now: bool = False) -> None:
-        if self.checkpoint and self.rounds and (now or time.monotonic() - self.saved > _SECONDS_BETWEEN_SAVES):
-            arrays: dict[str, Any] = {f"walk{place}": leaf for place, leaf in enumerate(jax.tree.leaves(self.walk))}
-            arrays |= dict(zip(Draws._fields, map(np.stack, zip(*self.rounds, strict=True)), strict=True))
-            with replacing(self.checkpoint) as scratch:
-                np.savez(scratch, format=STATE_FORMAT, identity=self.identity, cpu_seconds=self.cpu_seconds, **arrays)
-            self.saved = time.monotonic()
-
-
 def _markov(
     target: Straightened, gaussian: Gaussian, settings: Sampler, checkpoint: Path | None, progress: Progress
 ) -> tuple[Draws, float]:
@@ -149,7 +111,7 @@ def _markov(
             f"{posterior.slope(gaussian.centre, gaussian.softness)[0]:.4f}",
         )
     )
-    run = _Run(_first_walk(target, gaussian, settings, key), hashlib.sha256(identity.encode()).hexdigest(), checkpoint)
+    run = Run(_first_walk(target, gaussian, settings, key), hashlib.sha256(identity.encode()).hexdigest(), checkpoint)
     method = settings.method_for(posterior)
     advance = kernels.round_of_draws(target.unbounded, method, settings.acceptance or kernels.ACCEPTANCE[method])
     advance = advance.lower(run.walk, key, np.True_).compile()

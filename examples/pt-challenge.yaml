@@ -25,4 +25,6 @@ parameters:
   fb: 0.1571
   ns: 0.967
   mnu: 0
+derived_priors:
+  ombh2: {uniform: [0.015, 0.03]} # the emulators' range, which trims about 2% of the posterior
 blind: true

@@ -44,27 +44,43 @@ class Draws(NamedTuple):
     gradients: Array
 
 
-def _nuts(density: Density, state: HMCState, step: Array, key: Array, shared: Array) -> Transition:
-    state, info = nuts.build_kernel()(key, state, density, step, jnp.ones_like(state.position))
+class Stride(NamedTuple):
+    """What all chains share in one transition.
+
+    Attributes
+    ----------
+    reach
+        The largest standard deviation of the whitened coordinates. It exceeds one where the posterior is curved.
+    key
+        For the number of steps, so that no chain waits for another.
+    """
+
+    step: Array
+    reach: Array
+    key: Array
+
+
+def _nuts(density: Density, state: HMCState, stride: Stride, key: Array) -> Transition:
+    state, info = nuts.build_kernel()(key, state, density, stride.step, jnp.ones_like(state.position))
     return state, info.acceptance_rate, info.is_divergent, info.num_integration_steps
 
 
-def _trajectory(state: HMCState, step: Array, key: Array) -> tuple[Array, Array]:
-    """Return a step and a random number of them that together turn a unit normal by about 100 degrees."""
-    step = step * jnp.sqrt(len(state.position))
-    length = jnp.sqrt(len(state.position)) * jax.random.uniform(key, minval=0.9, maxval=2.6)
+def _trajectory(state: HMCState, stride: Stride) -> tuple[Array, Array]:
+    """Return a step and a random number of them that together turn the widest direction by about 100 degrees."""
+    step = stride.step * jnp.sqrt(len(state.position))
+    length = stride.reach * jnp.sqrt(len(state.position)) * jax.random.uniform(stride.key, minval=0.9, maxval=2.6)
     count = jnp.clip(jnp.ceil(length / step), 1, _MOST_STEPS)
     return jnp.minimum(step, length / count), count.astype(int)
 
 
-def _adjusted(density: Density, state: HMCState, step: Array, key: Array, shared: Array) -> Transition:
-    step, count = _trajectory(state, step, shared)
+def _adjusted(density: Density, state: HMCState, stride: Stride, key: Array) -> Transition:
+    step, count = _trajectory(state, stride)
     state, info = adjusted_mclmc.build_kernel()(key, state, density, step, (count,))
     return state, info.acceptance_rate, info.is_divergent, 2 * count
 
 
-def _unadjusted(density: Density, state: HMCState, step: Array, key: Array, shared: Array) -> Transition:
-    step, count = _trajectory(state, step, shared)
+def _unadjusted(density: Density, state: HMCState, stride: Stride, key: Array) -> Transition:
+    step, count = _trajectory(state, stride)
     size = len(state.position)
 
     def advance(turn: Array, carried: Any) -> Any:
@@ -90,14 +106,14 @@ def fresh_tuning(step: float) -> Any:
 
 
 def round_of_draws(unbounded: Callable[[Array, Array], Array], method: str, acceptance: float) -> Any:
-    """Return the function ``(walk, key, tune)`` that makes `DRAWS_A_ROUND` draws.
+    """Return the function ``(walk, key, tune, reach)`` that makes `DRAWS_A_ROUND` draws.
 
     One compilation serves warm-up too.
     """
     update = dual_averaging_adaptation(acceptance, gamma=0.1)[1]
 
     @outermost
-    def run(walk: Walk, key: Array, tune: Array) -> tuple[Walk, Draws]:
+    def run(walk: Walk, key: Array, tune: Array, reach: Array) -> tuple[Walk, Draws]:
         centre, root, softness = walk.gaussian
         inverse = jnp.linalg.inv(walk.gaussian.root)
 
@@ -107,8 +123,7 @@ def round_of_draws(unbounded: Callable[[Array, Array], Array], method: str, acce
         def draw(carried: Any, keys: Array) -> tuple[Any, Any]:
             states, tuning = carried
             step = jnp.exp(jnp.minimum(jnp.where(tune, tuning.log_step_size, tuning.log_step_size_avg), 0.7))
-            # The chains share a key for the number of steps, so that none waits for another.
-            kernel = jax.vmap(lambda state, key: KERNELS[method](density, state, step, key, keys[0]))
+            kernel = jax.vmap(lambda state, key: KERNELS[method](density, state, Stride(step, reach, keys[0]), key))
             states, score, *rest = kernel(states, keys[1:])
             tuning = jax.tree.map(
                 lambda new, old: jnp.where(tune, new, old), update(tuning, jnp.nan_to_num(score).mean()), tuning

@@ -20,6 +20,7 @@ from cosmoflash.inference.chains import Chains, mixing
 from cosmoflash.inference.checkpoint import Run
 from cosmoflash.inference.compiling import outermost
 from cosmoflash.inference.kernels import DRAWS_A_ROUND, Draws, Method, Walk
+from cosmoflash.inference.likelihoods.base import GIVEN_ROWS
 from cosmoflash.inference.optimise import Gaussian, best_fit, constrained, laplace
 from cosmoflash.inference.posterior import Posterior
 from cosmoflash.inference.ridge import Straightened
@@ -29,6 +30,7 @@ from cosmoflash.readers.documents import Section, checked
 Progress = Callable[[str, int, int], None]
 """Takes the stage, the draws of each chain so far, and the draws planned."""
 _FIRST_DRAWS, _MOST_DRAWS = 500, 20_000
+_FURTHEST_REACH = 8
 _CHUNK = 200
 
 
@@ -96,6 +98,16 @@ def _first_walk(target: Straightened, gaussian: Gaussian, settings: Sampler, key
     return Walk(HMCState(*map(np.array, zip(*states, strict=True))), gaussian, kernels.fresh_tuning(0.3))
 
 
+def _reach(run: Run, gaussian: Gaussian, turn: int) -> float:
+    """Return `kernels.Stride.reach`. It changes ever more rarely, so that the chains stay valid."""
+    if turn < 2:
+        return 1.0
+    last = 2 ** (turn.bit_length() - 1)
+    z = np.linalg.solve(gaussian.root, np.vstack(run.since(last // 2, last).position).T)
+    widest = np.linalg.eigvalsh(np.atleast_2d(np.cov(z)))[-1] ** 0.5
+    return float(np.clip(widest / (1 + (len(z) / z.shape[1]) ** 0.5), 1, _FURTHEST_REACH))  # less the draws' own noise
+
+
 def _markov(
     target: Straightened, gaussian: Gaussian, settings: Sampler, checkpoint: Path | None, progress: Progress
 ) -> tuple[Draws, float]:
@@ -114,7 +126,7 @@ def _markov(
     run = Run(_first_walk(target, gaussian, settings, key), hashlib.sha256(identity.encode()).hexdigest(), checkpoint)
     method = settings.method_for(posterior)
     advance = kernels.round_of_draws(target.unbounded, method, settings.acceptance or kernels.ACCEPTANCE[method])
-    advance = advance.lower(run.walk, key, np.True_).compile()
+    advance = advance.lower(run.walk, key, np.True_, np.float64(1)).compile()
     wanted = settings.draws or _FIRST_DRAWS
     rewhiten = {warm // 3: warm // 6, 2 * warm // 3: warm // 3}
     while True:
@@ -129,7 +141,8 @@ def _markov(
                     _whitened_by(recent.position, recent.gradient, walk.gaussian),
                     kernels.fresh_tuning(step),
                 )
-            walk, draws = jax.device_get(advance(walk, jax.random.fold_in(key, turn), np.bool_(turn < warm)))
+            reach = np.float64(_reach(run, walk.gaussian, turn) if method != "nuts" else 1)
+            walk, draws = jax.device_get(advance(walk, jax.random.fold_in(key, turn), np.bool_(turn < warm), reach))
             run.walk, run.rounds = walk, [*run.rounds, draws]
             run.cpu_seconds += (turn >= warm) * (time.process_time() - started)
             run.save()
@@ -161,8 +174,9 @@ def _chains(target: Straightened, u: Floats, log_density: Floats, facts: dict[st
     def row(u: Any, key: Any) -> Any:
         x, volume = posterior.space.constrain(JAX, u, target.softness)
         point = posterior.point(x)
-        extra = posterior.derived(x) | posterior.bound.recover(point, key)
-        whole = posterior.unbounded(u, target.softness) if target.series else volume
+        rows = {GIVEN_ROWS: {block.model: block.model(point) for block in posterior.bound.blocks}}  # traced once
+        extra = posterior.derived(x) | posterior.bound.recover(point | rows, key)
+        whole = posterior.unbounded(u, target.softness, given=lambda x: rows) if target.series else volume
         return OrderedDict(zip(posterior.names, x, strict=True)) | extra, volume, whole
 
     flat = target.curved(NUMPY, u).reshape(-1, u.shape[-1])

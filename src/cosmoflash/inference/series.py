@@ -23,10 +23,10 @@ from cosmoflash.inference.posterior import Posterior, target_of
 Unbounded = Callable[[Array, Array], Array]
 """As `Posterior.unbounded`."""
 _HIGHEST_DEGREE, _MOST_TERMS = 7, 130
-_WIDEN = 1.7  # the series is fitted over this many times the Gaussian's width
+_WIDEN = 1.5  # the series is fitted over this many times the Gaussian's width
 _SPARE = 2.5  # cosmologies for each term
 _TRIALS, _TOLERANCE = 30, 0.05  # the median error of ln p up to which the series is used
-_ROUNDING = 1e-9
+_ROUNDING, _WEAKEST_COMPONENT = 1e-9, 2e-5
 
 
 class Inputs(NamedTuple):
@@ -43,23 +43,40 @@ class Inputs(NamedTuple):
         return cls(x.mean(axis=0), _WIDEN * np.sqrt(len(x)) * whiten)
 
 
-def _rows(bias: Inputs, probes: Floats, coefficients: Floats) -> Callable[[Array, Array], Array]:
+def _rows(bias: Inputs, probes: Floats, solve: Floats, values: Floats) -> Callable[[Array, Array], Array]:
     """Return one block's model as a function of x and of the cosmology's monomials.
 
-    ``coefficients`` has an axis each for those monomials, the ``probes`` of bias, the model's rows and the data.
+    ``values`` has an axis each for the cosmologies, the ``probes`` of bias, the model's rows and the data. ``solve``
+    turns the first into the monomials' coefficients.
     """
     design = monomials(NUMPY, (probes - bias.centre) @ bias.whiten, 2)
-    coefficients = np.einsum("qp,cprd->cqrd", np.linalg.pinv(design), coefficients)
-    size = np.abs(coefficients).max(axis=(0, 3))
+    values = np.einsum("qp,cprd->cqrd", np.linalg.pinv(design), values, optimize=True)
+    size = np.abs(values).max(axis=(0, 3))
     product, row = np.nonzero(size > _ROUNDING * size.max(axis=0))  # most rows do not depend on the bias
-    matrix = coefficients[:, product, row].reshape(len(coefficients), -1)
-    pick, place = np.eye(size.shape[0])[:, product], np.eye(size.shape[1])[:, row]
+    pick, place = np.eye(size.shape[0])[:, product], np.eye(size.shape[1])[:, row] * size.max(axis=0)[row]
+    matrix = (values[:, product, row] / size.max(axis=0)[row, None]).reshape(len(values), -1)
+    left, strengths, right = np.linalg.svd(matrix, full_matrices=False)
+    kept = strengths > _WEAKEST_COMPONENT * strengths[0]
+    left, right = solve @ (left * strengths)[:, kept], right[kept]
 
     def rows(x: Array, cosmology: Array) -> Array:
         weights = JAX.matmul(monomials(JAX, JAX.matmul(x - bias.centre, bias.whiten), 2), pick)
-        return JAX.matmul(place * weights, JAX.matmul(cosmology, matrix).reshape(len(row), -1))
+        return JAX.matmul(place * weights, JAX.matmul(JAX.matmul(cosmology, left), right).reshape(len(row), -1))
 
     return rows
+
+
+def _typical_error(posterior: Posterior, gaussian: Gaussian, series: Unbounded, trials: Floats) -> float:
+    """Return the median error of ln p, as it would be at the posterior's own draws.
+
+    Trials that miss a curved ridge fit the data far worse, and that multiplies an error by the size of the residual.
+    """
+    exact = np.array([posterior.slope(u, gaussian.softness)[0] for u in (gaussian.centre, *trials)])
+    value = outermost(series)
+    with np.errstate(invalid="ignore"):
+        errors = np.abs(exact[1:] - [float(value(u, gaussian.softness)) for u in trials])
+        errors /= np.sqrt(np.maximum(2 * (exact[0] - exact[1:]) / trials.shape[1], 1))
+    return float(np.median(np.where(np.isfinite(errors), errors, np.inf)))
 
 
 def local_series(posterior: Posterior, gaussian: Gaussian) -> Unbounded | None:
@@ -93,7 +110,8 @@ def local_series(posterior: Posterior, gaussian: Gaussian) -> Unbounded | None:
         block.model: _rows(
             Inputs.of(probes, [name in block.inputs for name in posterior.names]),
             probes,
-            np.tensordot(solve, own[usable], 1),
+            solve,
+            own[usable],
         )
         for block, own in zip(blocks, values, strict=True)
     }
@@ -105,9 +123,7 @@ def local_series(posterior: Posterior, gaussian: Gaussian) -> Unbounded | None:
     def unbounded(u: Array, softness: Array) -> Array:
         return posterior.unbounded(u, softness, given=given)
 
-    softness, value = gaussian.softness, outermost(unbounded)
-    errors = np.array([posterior.slope(u, softness)[0] - float(value(u, softness)) for u in draws(_TRIALS, 1.0)])
-    return unbounded if np.median(np.nan_to_num(np.abs(errors), nan=np.inf)) < _TOLERANCE else None
+    return unbounded if _typical_error(posterior, gaussian, unbounded, draws(_TRIALS, 1.0)) < _TOLERANCE else None
 
 
 def resampled(log_weights: Floats, seed: int) -> tuple[NDArray[np.intp], float]:

@@ -5,6 +5,9 @@ from functools import cache
 from typing import Any
 
 import jax
+import numpy as np
+
+from cosmoflash.core.portable import Array, Floats
 
 
 @cache
@@ -21,3 +24,15 @@ def _options() -> dict[str, Any]:
 def outermost(function: Callable[..., Any]) -> Any:
     """Return ``jax.jit(function)``, for a function that is never called under another transformation."""
     return jax.jit(function, compiler_options=_options())
+
+
+def slope_of(density: Callable[..., Array]) -> Callable[..., tuple[float, Floats]]:
+    """Return the function that gives a density and its gradient on NumPy, in float64."""
+    compiled = outermost(jax.value_and_grad(density))
+
+    def slope(u: Floats, softness: Floats, jacobian: float = 1.0) -> tuple[float, Floats]:
+        with jax.enable_x64(True):
+            value, gradient = compiled(u, softness, np.float64(jacobian))
+        return float(value), np.asarray(gradient)
+
+    return slope

@@ -24,6 +24,7 @@ ACCEPTANCE = {"nuts": 0.8, "mclmc": 0.9, "mclmc-unadjusted": 0.5}
 DRAWS_A_ROUND = 50
 _ENERGY_VARIANCE = 1e-4  # for each dimension; it leaves an unadjusted chain's widths within about 1%
 _MOST_STEPS = 300
+_CURVED, _SHORT_SHARE = 1.5, 0.2
 
 
 class Walk(NamedTuple):
@@ -75,6 +76,9 @@ def _trajectory(state: HMCState, stride: Stride) -> tuple[Array, Array]:
 
 def _adjusted(density: Density, state: HMCState, stride: Stride, key: Array) -> Transition:
     step, count = _trajectory(state, stride)
+    # A curved posterior narrows in places, where the tuned step is always refused; a short one now and then gets out.
+    short = (stride.reach > _CURVED) & (jax.random.uniform(jax.random.fold_in(key, 1)) < _SHORT_SHARE)
+    step = jnp.where(short, step / 4, step)
     state, info = adjusted_mclmc.build_kernel()(key, state, density, step, (count,))
     return state, info.acceptance_rate, info.is_divergent, 2 * count
 

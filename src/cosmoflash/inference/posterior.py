@@ -16,7 +16,7 @@ from cosmoflash.core.parameters import LARGEST
 from cosmoflash.core.portable import NUMPY, Array, Floats
 from cosmoflash.core.prepared import namespace_of
 from cosmoflash.core.tracing import JAX
-from cosmoflash.inference.compiling import outermost
+from cosmoflash.inference.compiling import slope_of
 from cosmoflash.inference.likelihoods import Joint, Likelihood
 from cosmoflash.inference.likelihoods.base import Bound, Priors
 from cosmoflash.inference.priors import Prior, Space
@@ -263,14 +263,9 @@ class Posterior:
         return _refused_as_impossible(sum(self.log_terms(x, given=given)) + jacobian * volume)
 
     @cached_property
-    def _slope(self) -> Callable[..., tuple[Array, Array]]:
-        return outermost(jax.value_and_grad(self.unbounded))
-
-    def slope(self, u: Floats, softness: Floats, jacobian: float = 1.0) -> tuple[float, Floats]:
-        """Return `unbounded` and its gradient, in float64."""
-        with jax.enable_x64(True):
-            value, gradient = self._slope(u, softness, np.float64(jacobian))
-        return float(value), np.asarray(gradient)
+    def slope(self) -> Callable[..., tuple[float, Floats]]:
+        """`unbounded` with its gradient."""
+        return slope_of(self.unbounded)
 
     @cached_property
     def _compiled(self) -> dict[bool, Callable[[Array], Array]]:

@@ -15,7 +15,7 @@ from cosmoflash.core.tracing import JAX
 from cosmoflash.inference.optimise import Gaussian
 from cosmoflash.inference.polynomial import levelled, monomials, term_count
 from cosmoflash.inference.posterior import Posterior, target_of
-from cosmoflash.inference.series import Unbounded
+from cosmoflash.inference.series import Series
 
 _NEAR_A_BOUND = 3.8  # standard deviations
 _THIN = 3.0  # the marginal width over the conditional one, from which a curve matters
@@ -48,7 +48,7 @@ class Polynomial(NamedTuple):
 class Straightened:
     """A posterior in straight coordinates, with the methods of `Posterior` that samplers use."""
 
-    def __init__(self, posterior: Posterior, gaussian: Gaussian, series: Unbounded | None = None) -> None:
+    def __init__(self, posterior: Posterior, gaussian: Gaussian, series: Series | None = None) -> None:
         self.posterior, self.series = posterior, series
         self.centre, root, self.softness = gaussian
         covariance = root @ root.T
@@ -83,11 +83,11 @@ class Straightened:
 
     def unbounded(self, u: Array, softness: Array) -> Array:
         """Return the log density, from the local series if there is one."""
-        return (self.series or self.posterior.unbounded)(self.curved(JAX, u), softness)
+        return (self.series or self.posterior).unbounded(self.curved(JAX, u), softness)
 
     def slope(self, u: Floats, softness: Floats) -> tuple[float, Floats]:
         """Return the log density and its gradient, with no further compilation."""
-        value, gradient = self.posterior.slope(self.curved(NUMPY, u), softness)
+        value, gradient = (self.series or self.posterior).slope(self.curved(NUMPY, u), softness)
         steps = _STEP * np.eye(len(u))
         return value, (self.curved(NUMPY, u + steps) - self.curved(NUMPY, u - steps)) @ gradient / (2 * _STEP)
 

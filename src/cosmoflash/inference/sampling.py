@@ -30,6 +30,7 @@ from cosmoflash.readers.documents import Section, checked
 Progress = Callable[[str, int, int], None]
 """Takes the stage, the draws of each chain so far, and the draws planned."""
 _FIRST_DRAWS, _MOST_DRAWS = 500, 20_000
+_HOPELESS_R_HAT = 2
 _FURTHEST_REACH = 8
 _CHUNK = 200
 
@@ -157,7 +158,8 @@ def _markov(
         if settings.draws or wanted >= _MOST_DRAWS or draws.divergent.mean() > 10 * diagnostics.MOST_DIVERGENT:
             break
         ess, r_hat = mixing(constrained(posterior, target.curved(NUMPY, draws.position), gaussian.softness).T)
-        if ess.min() >= settings.min_ess and r_hat.max() < diagnostics.R_HAT - 0.002:
+        converged = ess.min() >= settings.min_ess and r_hat.max() < diagnostics.R_HAT - 0.002
+        if converged or (wanted > _FIRST_DRAWS and r_hat.max() > _HOPELESS_R_HAT):
             break
         wanted = min(
             _MOST_DRAWS,

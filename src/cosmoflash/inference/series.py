@@ -5,6 +5,7 @@ gives it at a small share of the cost, and the importance weights remove what er
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -14,19 +15,24 @@ from scipy.special import softmax
 
 from cosmoflash.core.portable import NUMPY, Array, Floats
 from cosmoflash.core.tracing import JAX
-from cosmoflash.inference.compiling import outermost
+from cosmoflash.inference.compiling import outermost, slope_of
 from cosmoflash.inference.likelihoods.base import GIVEN_ROWS
 from cosmoflash.inference.optimise import Gaussian, constrained
 from cosmoflash.inference.polynomial import levelled, monomials, term_count
 from cosmoflash.inference.posterior import Posterior, target_of
 
-Unbounded = Callable[[Array, Array], Array]
-"""As `Posterior.unbounded`."""
 _HIGHEST_DEGREE, _MOST_TERMS = 7, 130
 _WIDEN = 1.5  # the series is fitted over this many times the Gaussian's width
 _SPARE = 2.5  # cosmologies for each term
 _TRIALS, _TOLERANCE = 30, 0.05  # the median error of ln p up to which the series is used
 _ROUNDING, _WEAKEST_COMPONENT = 1e-9, 2e-5
+
+
+class Series(NamedTuple):
+    """Stands in for the two methods of `Posterior` that samplers use."""
+
+    unbounded: Callable[..., Array]
+    slope: Callable[..., tuple[float, Floats]]
 
 
 class Inputs(NamedTuple):
@@ -66,20 +72,19 @@ def _rows(bias: Inputs, probes: Floats, solve: Floats, values: Floats) -> Callab
     return rows
 
 
-def _typical_error(posterior: Posterior, gaussian: Gaussian, series: Unbounded, trials: Floats) -> float:
+def _typical_error(posterior: Posterior, gaussian: Gaussian, series: Series, trials: Floats) -> float:
     """Return the median error of ln p, as it would be at the posterior's own draws.
 
     Trials that miss a curved ridge fit the data far worse, and that multiplies an error by the size of the residual.
     """
     exact = np.array([posterior.slope(u, gaussian.softness)[0] for u in (gaussian.centre, *trials)])
-    value = outermost(series)
     with np.errstate(invalid="ignore"):
-        errors = np.abs(exact[1:] - [float(value(u, gaussian.softness)) for u in trials])
+        errors = np.abs(exact[1:] - [series.slope(u, gaussian.softness)[0] for u in trials])
         errors /= np.sqrt(np.maximum(2 * (exact[0] - exact[1:]) / trials.shape[1], 1))
     return float(np.median(np.where(np.isfinite(errors), errors, np.inf)))
 
 
-def local_series(posterior: Posterior, gaussian: Gaussian) -> Unbounded | None:
+def local_series(posterior: Posterior, gaussian: Gaussian) -> Series | None:
     """Return a fast and close log density, or None if there are no galaxies or no series is close."""
     blocks, rng = posterior.bound.blocks, np.random.default_rng(0)
     if not blocks:
@@ -106,7 +111,7 @@ def local_series(posterior: Posterior, gaussian: Gaussian) -> Unbounded | None:
         return None
     inputs = Inputs.of(x[usable], slow)
     solve = np.linalg.pinv(monomials(NUMPY, levelled(NUMPY, (x[usable] - inputs.centre) @ inputs.whiten), degree))
-    series = {
+    models_near = {
         block.model: _rows(
             Inputs.of(probes, [name in block.inputs for name in posterior.names]),
             probes,
@@ -118,12 +123,11 @@ def local_series(posterior: Posterior, gaussian: Gaussian) -> Unbounded | None:
 
     def given(x: Array) -> dict[str, object]:
         cosmology = monomials(JAX, levelled(JAX, JAX.matmul(x - inputs.centre, inputs.whiten)), degree)
-        return {GIVEN_ROWS: {model: rows(x, cosmology) for model, rows in series.items()}}
+        return {GIVEN_ROWS: {model: rows(x, cosmology) for model, rows in models_near.items()}}
 
-    def unbounded(u: Array, softness: Array) -> Array:
-        return posterior.unbounded(u, softness, given=given)
-
-    return unbounded if _typical_error(posterior, gaussian, unbounded, draws(_TRIALS, 1.0)) < _TOLERANCE else None
+    unbounded = partial(posterior.unbounded, given=given)
+    series = Series(unbounded, slope_of(unbounded))
+    return series if _typical_error(posterior, gaussian, series, draws(_TRIALS, 1.0)) < _TOLERANCE else None
 
 
 def resampled(log_weights: Floats, seed: int) -> tuple[NDArray[np.intp], float]:

@@ -13,8 +13,8 @@ parameters:
   z: [0, 2]
 fixed: {wa: 0, nnu: 3.044}
 design: # Aemulus-ν is quick, and its networks have ripples that take many runs to follow
-  whole: {runs: 80000, held_out: 400, widen: 0, fresh: 1}
-  edges: {runs: 20000, held_out: 100, method: edges, widen: 0, fresh: 1}
+  whole: {runs: 80000, held_out: 400, widen: 0, fresh: 2}
+  edges: {runs: 20000, held_out: 100, method: edges, widen: 0, fresh: 2}
 network: {steps: 70000, batch: 1024, robust: true}
 heads:
   whole: {layers: [128, 128, 128, 128], components: 47}

@@ -36,6 +36,7 @@ def _errors(region: str, residuals: list[Residual]) -> Figure:
                 xlabel=residual.axis,
                 ylabel=f"error ({residual.unit})",
             )
+        panel.tick_params("x", which="minor", labelbottom=False)
         panel.set_title(f"{region}: {residual.name}", fontsize=10, parse_math=False)
     if drawn := [panel for panel in panels if panel.get_legend_handles_labels()[0]]:
         drawn[0].legend(fontsize=7, ncols=2)

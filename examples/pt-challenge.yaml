@@ -14,10 +14,11 @@ likelihoods:
             b1: {uniform: [0, 3]}
             b2: {uniform: [-5, 5]}
             bs: {uniform: [-20, 20]}
-            alpha0: {uniform: [-200, 200]}
-            alpha2: {uniform: [-200, 200]}
-            sn0: {uniform: [-2.0e4, 2.0e4]}
-            sn2: {uniform: [-1.0e5, 1.0e5]}
+            # These have the variance of the paper's flat priors. Normal ones are integrated out, which is faster.
+            alpha0: {normal: [0, 115]}
+            alpha2: {normal: [0, 115]}
+            sn0: {normal: [0, 1.15e4]}
+            sn2: {normal: [0, 5.8e4]}
 parameters:
   omegam: {uniform: [0.2, 0.4]}
   H0: {uniform: [60, 80]} # the paper starts at 50, where fb takes ombh2 out of the emulators' range

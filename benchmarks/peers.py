@@ -122,8 +122,7 @@ def candl_spt(point: Mapping[str, float], spectra: Mapping[str, Any]) -> Callabl
     import candl.data
     import jax
 
-    likelihood = candl.Like(candl.data.SPT3G_2018_TTTEEE, feedback=False)
-    likelihood.priors = []
+    likelihood = candl.Like(candl.data.SPT3G_2018_TTTEEE, feedback=False, priors=[])
     inputs = {**point, "Dl": {name.upper(): jax.numpy.asarray(spectra[name][2:3201]) for name in ("tt", "te", "ee")}}
     function = jax.jit(jax.value_and_grad(likelihood.log_like))
     return lambda: jax.block_until_ready(function(inputs))

@@ -125,6 +125,11 @@ def converted() -> Iterator[Row]:
     )
 
 
+def _looped(density: Callable[[Any], Any], x: Any) -> Callable[[], Any]:
+    """Return 100 gradients in a row, as a sampler takes them, with no cost for each call."""
+    return _waiting(jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda _, x: x + 1e-16 * jax.grad(density)(x), x)), x)
+
+
 def _peer_nuts(density: Callable[[Any], Any], start: Any) -> float:
     """Return the effective samples per CPU second of blackjax's NUTS with a dense mass matrix, after its warm-up."""
     scale = jnp.array(
@@ -155,6 +160,13 @@ def likelihoods() -> Iterator[Row]:
         ours = _waiting(jax.jit(jax.value_and_grad(posterior)).lower(x).compile(), x)
         theirs = _waiting(jax.jit(jax.value_and_grad(density)).lower(start).compile(), start)
         yield _row("Planck-lite log-posterior and gradient", "Capse's networks in JAX", theirs, ours, 3)
+        yield _row(
+            "the same, 100 times in a compiled loop",
+            "the same",
+            _looped(density, start),
+            _looped(posterior, x),
+            3,
+        )
     chains = inference.sample(posterior, draws=1000)
     peer = _peer_nuts(density, start)
     rate = min(chains.statistics[name]["ess"] for name in posterior.names) / chains.facts["sampling_cpu_seconds"]

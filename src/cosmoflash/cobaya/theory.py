@@ -180,24 +180,25 @@ class Cosmoflash(BoltzmannBase):
         """Return the lensed spectra."""
         spectra = self.current_state["Cl"]
         scale = (self._cmb_unit_factor(units, names.DEFAULTS["TCMB"]) / (1e6 * names.DEFAULTS["TCMB"])) ** 2
-        factor, extra = (1.0, 1.0) if ell_factor else self._to_raw
-        result = {
-            name: own * (factor * extra if name == "pp" else factor * scale)
-            for name, own in spectra.items()
-            if name != "ell"
-        }
-        return result | {"ell": spectra["ell"].copy()} | ({"et": result["te"]} if "te" in result else {})
+        if ell_factor and scale == 1:
+            result = {name: own.copy() for name, own in spectra.items()}
+        else:
+            factor, extra = (1.0, 1.0) if ell_factor else self._to_raw
+            factors = {"pp": factor * extra, "ell": 1}
+            scaled = factor * scale
+            result = {name: own * factors.get(name, scaled) for name, own in spectra.items()}
+        return result | {"et": result["te"]} if "te" in result else result
 
     def _get_z_dependent(self, quantity: str, z: Any, pool: Any = None) -> Floats:
         group = "growth" if quantity in _GROWTH else "distances"
         try:
-            places = [self._places[group][own] for own in np.ravel(z).tolist()]
+            places = [self._places[group][own] for own in np.asarray(z).ravel().tolist()]
         except KeyError:
             known = self._redshifts.get(group, np.array([np.inf]))
             places = np.abs(known - np.reshape(z, (-1, 1))).argmin(axis=1).tolist()
             if not np.allclose(known[places], z, rtol=1e-5, atol=1e-8):
                 raise LoggedError(self.log, "%s was not requested at z = %s.", quantity, z) from None
-        values: Floats = self.current_state[group][_DISTANCES.get(quantity, quantity)][places]
+        values: Floats = self.current_state[group][_DISTANCES.get(quantity, quantity)].take(places)
         return values / (100 * HUBBLE_LENGTH) if quantity == "Hubble" else values
 
     def close(self, *arguments: Any) -> None:

@@ -10,6 +10,8 @@ from cosmoflash.observables import names
 from cosmoflash.observables.loading import load
 from cosmoflash.observables.physical import Physical
 
+_PRIMORDIAL = {"nrun", "nrunrun", "r", "nt", "Alens"}
+
 
 class Suite:
     """The `background`, `cmb` and `matter` emulators, or a user's files in their places."""
@@ -24,6 +26,7 @@ class Suite:
         self.extras = {name for emulator in self.emulators.values() for name in emulator.parameters} - set(
             names.COSMOLOGY
         )
+        self._harmless = self.extras & _PRIMORDIAL - self.emulators["background"].parameters.keys()
         self.products: dict[Any, tuple[str, Prepared]] = {}
         self._background = self.emulators["background"].prepare()
 
@@ -54,12 +57,9 @@ class Suite:
 
     def _for(self, role: str, point: Mapping[str, Any]) -> Mapping[str, Any]:
         """Keep a user's further parameters from the built-in background, if they cannot move it."""
-        harmless = self.extras & {"nrun", "nrunrun", "r", "nt", "Alens"} - self.emulators[role].parameters.keys()
-        return (
-            {name: value for name, value in point.items() if name not in harmless}
-            if harmless and role == "background"
-            else point
-        )
+        if role != "background" or not self._harmless:
+            return point
+        return {name: value for name, value in point.items() if name not in self._harmless}
 
     def compute(self, point: Mapping[str, float]) -> tuple[dict[str, Any], dict[Any, Any]]:
         """Return the background's numbers beside the inputs, and each product. Any stand-in is solved once."""
@@ -70,10 +70,5 @@ class Suite:
                 targets.get(name, name): numbers[targets[name]] if name in targets else value
                 for name, value in point.items()
             }
-        products = {
-            key: prepared(self._for(role, point) if self.extras else point)
-            for key, (role, prepared) in self.products.items()
-        }
-        return names.DEFAULTS | {
-            names.ALIASES[name].target if name == "Neff" else name: value for name, value in point.items()
-        } | numbers, products
+        products = {key: prepared(self._for(role, point)) for key, (role, prepared) in self.products.items()}
+        return {**names.DEFAULTS, "nnu": point.get("Neff", names.DEFAULTS["nnu"]), **point, **numbers}, products

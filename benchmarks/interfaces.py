@@ -227,7 +227,7 @@ def _cobaya() -> Row:
         "likelihood": {"read": {"external": read, "requires": needs}},
     }
     times = []
-    for info in (with_theory, {"likelihood": {"one": None, "read": lambda _self: 0.0}}):
+    for info in (with_theory, {"likelihood": {"one": None, "read": lambda ns: 0.0}}):
         model = get_model(info | {"params": params}, debug=40)
         times.append(seconds(lambda model=model: model.logposterior(point, cached=False)))
     return shown(times[0]), "Cobaya with no theory", shown(times[1])

@@ -26,4 +26,5 @@ parameters:
   fb: 0.1571
   ns: 0.967
   mnu: 0
+plot: [omegam, logA] # the edge of H0's prior would give its mean away
 blind: true

@@ -121,7 +121,10 @@ class Cosmoflash(BoltzmannBase):
             for group, keys in (("distances", _DISTANCES), ("growth", _GROWTH)):
                 if asked := [wanted[key]["z"] for key in keys if key in wanted]:
                     self._redshifts[group] = np.unique(np.concatenate(asked))
-                    suite.ask(group, "background", z=self._redshifts[group], growth=group == "growth")
+            if "growth" in self._redshifts:
+                suite.ask("growth", "background", z=self._redshifts["growth"])
+            late = "sigma8" in self.input_params or not self._derived.keys().isdisjoint(_NEEDS)
+            suite.numbers_at(self._redshifts.get("distances"), growth=late)
             self._places = {
                 group: {z: place for place, z in enumerate(own.tolist())} for group, own in self._redshifts.items()
             }
@@ -167,7 +170,7 @@ class Cosmoflash(BoltzmannBase):
             self._rejected[error.subject] += 1
             self._last_refusal = error
             return False
-        h = numbers["H0"] / 100
+        h, state["distances"] = numbers["H0"] / 100, numbers
         for key, product in products.items():
             state[key] = (self._k * h, self._must_provide[key]["z"], product / h**3) if key[0] == "Pk_grid" else product
         derived = {name: function(numbers) for name, function in self._derived.items()}

@@ -34,6 +34,10 @@ class Suite:
         """Add a product, which `compute` returns under ``key``."""
         self.products[key] = role, self.emulators[role].prepare(**options)
 
+    def numbers_at(self, z: Any, *, growth: bool) -> None:
+        """Let the background's numbers come with the distances at ``z``, which saves a call."""
+        self._background = self.emulators["background"].prepare(z=z, growth=growth)
+
     def require(self, given: Mapping[str, Any], *, sigma8: bool) -> None:
         """Refuse, before any point is computed, names that an emulator in use does not know or cannot do without."""
         for role in {role for role, _ in self.products.values()}:

@@ -19,7 +19,7 @@ Point = Mapping[str, Array]
 Predict = Callable[[Point, Point], Any]
 """``predict(point, bias)``, where ``bias`` is under the emulator's own names."""
 ROLES = ("cmb", "rsd", "recon", "cleft", "heft", "matter", "background")
-_PRIMORDIAL = ("logA", "ns", "tau", "nrun", "nrunrun", "r", "nt", "Alens")
+_PRIMORDIAL = ("logA", "ns", "tau", *names.SPECTRAL_EXTRAS)
 
 
 class Folded(NamedTuple):

@@ -22,6 +22,8 @@ HEFT_BIAS = ("b1", "b2", "bs", "bk", "sn")
 RECON_BIAS = ("B1", "F")
 TRACER_NAMES = (*RSD_BIAS, *CLEFT_BIAS, *HEFT_BIAS, "f", "apar", "aperp")
 
+SPECTRAL_EXTRAS = ("nrun", "nrunrun", "r", "nt", "Alens")
+"""CAMB's further parameters that change spectra, and leave the expansion history alone."""
 ALIASES = {
     "h": Alias("H0", lambda xp, h: 100.0 * h),
     "As": Alias("logA", lambda xp, amplitude: xp.log(1e10 * amplitude)),

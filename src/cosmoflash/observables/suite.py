@@ -10,8 +10,6 @@ from cosmoflash.observables import names
 from cosmoflash.observables.loading import load
 from cosmoflash.observables.physical import Physical
 
-_PRIMORDIAL = {"nrun", "nrunrun", "r", "nt", "Alens"}
-
 
 class Suite:
     """The `background`, `cmb` and `matter` emulators, or a user's files in their places."""
@@ -26,7 +24,7 @@ class Suite:
         self.extras = {name for emulator in self.emulators.values() for name in emulator.parameters} - set(
             names.COSMOLOGY
         )
-        self._harmless = self.extras & _PRIMORDIAL - self.emulators["background"].parameters.keys()
+        self._harmless = (self.extras & set(names.SPECTRAL_EXTRAS)) - self.emulators["background"].parameters.keys()
         self.products: dict[Any, tuple[str, Prepared]] = {}
         self._background = self.emulators["background"].prepare()
 

@@ -11,6 +11,7 @@ from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Dense, Floats
 from cosmoflash.observables import cmb
 from cosmoflash.observables.multipoles import SPECTRA
+from cosmoflash.observables.names import SPECTRAL_EXTRAS
 from cosmoflash.training.compression import smooth_fit
 from cosmoflash.training.dataset import Table
 from cosmoflash.training.designs import Columns
@@ -119,7 +120,7 @@ class CMBScheme(PhysicalScheme):
     """One network for all five spectra."""
 
     needs = ("ombh2", "omch2", "H0", "logA", "ns", "tau")
-    harmless = ("nrun", "nrunrun", "r", "nt", "Alens")
+    harmless = SPECTRAL_EXTRAS
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)

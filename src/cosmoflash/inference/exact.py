@@ -101,7 +101,7 @@ class Exact(GivenSpectra):
         emulator = self.emulator(model)
         limber = emulator.prepare_limber(matter=self.emulator("matter"), **options)
         k = limber.grid.k
-        own_grid = {} if model == "heft" else {"k": limber.grid.k.tolist()}
+        own_grid = {} if model == "heft" else {"k": k.tolist()}
         tables = [self._ask(emulator, at=float(z), **own_grid) for z in limber.epochs]
         matter = self._ask(self.emulator("matter"), z=limber.lens_epochs)
 

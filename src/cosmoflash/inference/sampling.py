@@ -178,7 +178,7 @@ def _chains(target: Straightened, u: Floats, log_density: Floats, facts: dict[st
         point = posterior.point(x)
         rows = {GIVEN_ROWS: {block.model: block.model(point) for block in posterior.bound.blocks}}  # traced once
         extra = posterior.derived(x) | posterior.bound.recover(point | rows, key)
-        whole = posterior.unbounded(u, target.softness, given=lambda x: rows) if target.series else volume
+        whole = posterior.unbounded(u, target.softness, given=lambda x: rows) if target.series else None
         return OrderedDict(zip(posterior.names, x, strict=True)) | extra, volume, whole
 
     flat = target.curved(NUMPY, u).reshape(-1, u.shape[-1])
@@ -187,10 +187,11 @@ def _chains(target: Straightened, u: Floats, log_density: Floats, facts: dict[st
     keys = jax.random.split(jax.random.key(facts["seed"] + 1), padded.shape[:2])
     parts = [jax.device_get(compiled(*given)) for given in zip(padded, keys, strict=True)]
     columns, volume, whole = jax.tree.map(lambda *own: np.concatenate(own)[: len(flat)].reshape(u.shape[:2]), *parts)
-    log_posterior = (whole if target.series else log_density) - volume
     if target.series:
         chosen, facts["series_share"] = resampled(whole - log_density, facts["seed"])
-        columns, log_posterior = jax.tree.map(lambda own: np.take_along_axis(own, chosen, 1), (columns, log_posterior))
+        columns, log_posterior = jax.tree.map(lambda own: np.take_along_axis(own, chosen, 1), (columns, whole - volume))
+    else:
+        log_posterior = log_density - volume
     return Chains(dict(columns), log_posterior, {name: prior.bounds for name, prior in posterior.priors.items()}, facts)
 
 

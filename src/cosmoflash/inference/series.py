@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from cosmoflash.core.portable import NUMPY, Array, Floats
+from cosmoflash.core.portable import NUMPY, Array, Floats, Namespace
 from cosmoflash.core.tracing import JAX
 from cosmoflash.inference.compiling import outermost, slope_of
 from cosmoflash.inference.likelihoods.base import GIVEN_ROWS
@@ -48,6 +48,10 @@ class Inputs(NamedTuple):
         whiten[chosen] = np.linalg.inv(np.linalg.qr(x[:, chosen] - x[:, chosen].mean(axis=0), "r"))
         return cls(x.mean(axis=0), _WIDEN * np.sqrt(len(x)) * whiten)
 
+    def __call__(self, xp: Namespace, x: Array) -> Array:
+        """Return the chosen parameters, whitened."""
+        return xp.matmul(x - self.centre, self.whiten)
+
 
 def _rows(bias: Inputs, probes: Floats, solve: Floats, values: Floats) -> Callable[[Array, Array], Array]:
     """Return one block's model as a function of x and of the cosmology's monomials.
@@ -55,18 +59,19 @@ def _rows(bias: Inputs, probes: Floats, solve: Floats, values: Floats) -> Callab
     ``values`` has an axis each for the cosmologies, the ``probes`` of bias, the model's rows and the data. ``solve``
     turns the first into the monomials' coefficients.
     """
-    design = monomials(NUMPY, (probes - bias.centre) @ bias.whiten, 2)
+    design = monomials(NUMPY, bias(NUMPY, probes), 2)
     values = np.einsum("qp,cprd->cqrd", np.linalg.pinv(design), values, optimize=True)
     size = np.abs(values).max(axis=(0, 3))
-    product, row = np.nonzero(size > _ROUNDING * size.max(axis=0))  # most rows do not depend on the bias
-    pick, place = np.eye(size.shape[0])[:, product], np.eye(size.shape[1])[:, row] * size.max(axis=0)[row]
-    matrix = (values[:, product, row] / size.max(axis=0)[row, None]).reshape(len(values), -1)
+    scale = size.max(axis=0)
+    product, row = np.nonzero(size > _ROUNDING * scale)  # most rows do not depend on the bias
+    pick, place = np.eye(size.shape[0])[:, product], np.diag(scale)[:, row]
+    matrix = (values[:, product, row] / scale[row, None]).reshape(len(values), -1)
     left, strengths, right = np.linalg.svd(matrix, full_matrices=False)
     kept = strengths > _WEAKEST_COMPONENT * strengths[0]
     left, right = solve @ (left * strengths)[:, kept], right[kept]
 
     def rows(x: Array, cosmology: Array) -> Array:
-        weights = JAX.matmul(monomials(JAX, JAX.matmul(x - bias.centre, bias.whiten), 2), pick)
+        weights = JAX.matmul(monomials(JAX, bias(JAX, x), 2), pick)
         return JAX.matmul(place * weights, JAX.matmul(JAX.matmul(cosmology, left), right).reshape(len(row), -1))
 
     return rows
@@ -110,7 +115,7 @@ def local_series(posterior: Posterior, gaussian: Gaussian) -> Series | None:
     if usable.sum() < count / 2:
         return None
     inputs = Inputs.of(x[usable], slow)
-    solve = np.linalg.pinv(monomials(NUMPY, levelled(NUMPY, (x[usable] - inputs.centre) @ inputs.whiten), degree))
+    solve = np.linalg.pinv(monomials(NUMPY, levelled(NUMPY, inputs(NUMPY, x[usable])), degree))
     models_near = {
         block.model: _rows(
             Inputs.of(probes, [name in block.inputs for name in posterior.names]),
@@ -122,7 +127,7 @@ def local_series(posterior: Posterior, gaussian: Gaussian) -> Series | None:
     }
 
     def given(x: Array) -> dict[str, object]:
-        cosmology = monomials(JAX, levelled(JAX, JAX.matmul(x - inputs.centre, inputs.whiten)), degree)
+        cosmology = monomials(JAX, levelled(JAX, inputs(JAX, x)), degree)
         return {GIVEN_ROWS: {model: rows(x, cosmology) for model, rows in models_near.items()}}
 
     unbounded = partial(posterior.unbounded, given=given)

@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import json
 import subprocess
@@ -19,6 +20,7 @@ from cosmoflash.readers.folder import data_folder
 TYPED = [f"{name}={value}" for name, value in PLANCK.items()]
 
 
+@pytest.mark.quick
 def test_predict_writes_text_arrays_and_plots(tmp_path):
     command("predict", "cmb", *TYPED, "--lmax", 300, "--ell-factor", "--out", "a.txt", "--plot", "a.png", cwd=tmp_path)
     np.testing.assert_allclose(
@@ -39,6 +41,24 @@ def test_predict_writes_text_arrays_and_plots(tmp_path):
     )
 
 
+def test_an_output_holds_what_its_name_says_and_has_a_path_of_its_own(tmp_path):
+    predict, truth = ("predict", "cmb", *TYPED, "--lmax", 9), load("cmb")(PLANCK, lmax=9)["ee"]
+    for name in ("a.npy", "a.txt.gz"):
+        command(*predict, "--out", name, cwd=tmp_path)
+    np.testing.assert_allclose(np.load(tmp_path / "a.npy")["ee"], truth)
+    np.testing.assert_allclose(np.loadtxt(gzip.open(tmp_path / "a.txt.gz"))[:, 3], truth)  # noqa: SIM115
+    (tmp_path / "table.csv").write_text("w\n-1.0\n")
+    for options, cause in (
+        (("--out", "b.fits"), "must end in"),
+        (("--out", "b.png", "--plot", "./b.png"), "another output"),
+        (("--out", "b.txt", "--plot", "b.image"), "suffix"),
+        (("--table", "table.csv", "--out", "table.csv", "--overwrite"), "an input"),
+    ):
+        assert cause in command(*predict, *options, cwd=tmp_path, status=2).stderr
+    assert {path.name for path in tmp_path.iterdir()} == {"a.npy", "a.txt.gz", "table.csv"}
+
+
+@pytest.mark.quick
 def test_info_and_errors(tmp_path):
     assert "km/s/Mpc" in command("info", "cmb", cwd=tmp_path).stdout
     assert json.loads(command("info", "cmb", "--json", cwd=tmp_path).stdout)["recipe"]["versions"]["camb"]
@@ -71,7 +91,17 @@ def test_fit_reproduces_act_dr6_and_check_confirms_it(tmp_path):
     assert (tmp_path / "act/triangle.png").exists() and (tmp_path / "act/data.png").exists()
     assert "exists" in command("fit", "act-dr6", "--out", "act", cwd=tmp_path, status=2).stderr
     command("check", "act", "--points", 5, cwd=tmp_path)
-    assert json.loads((tmp_path / "act/check.json").read_text())["delta_chi2"]["scatter"] < 0.1
+    report = json.loads((tmp_path / "act/check.json").read_text())
+    assert report["delta_chi2"]["scatter"] < 0.1
+    runs = sorted((tmp_path / "act/exact").iterdir())
+    kept = runs[1].stat().st_mtime_ns
+    runs[0].write_bytes(runs[0].read_bytes()[:100])
+    command("check", "act", "--points", 5, cwd=tmp_path)
+    assert json.loads((tmp_path / "act/check.json").read_text()) == report and runs[1].stat().st_mtime_ns == kept
+    for entry in (tmp_path.parent / "cache/cosmoflash/jax").glob("*-cache"):
+        entry.write_bytes(b"damaged")
+    assert "arning" not in command("fit", "act-dr6", "--out", "act", "--overwrite", "--seed", 1, cwd=tmp_path).stderr
+    assert not (tmp_path / "act/check.json").exists() and not (tmp_path / "act/exact").exists()
 
 
 def fit_file(folder, status, **analysis):
@@ -79,6 +109,7 @@ def fit_file(folder, status, **analysis):
     return command("fit", "own.yaml", "--out", "own", "--overwrite", cwd=folder, status=status).stderr
 
 
+@pytest.mark.quick
 def test_fit_fails_loudly_and_keeps_the_chains(tmp_path):
     assert "not converged" in fit_file(tmp_path, 1, sampler={"draws": 10})
     assert (tmp_path / "own/chain_4.txt").exists()
@@ -113,10 +144,17 @@ def test_check_runs_velocileptors_and_camb_for_galaxies(tmp_path):
     assert 0 < json.loads((tmp_path / "own/check.json").read_text())["delta_chi2"]["scatter"] < 0.1
 
 
+@pytest.mark.quick
 def test_data_downloads_checks_and_explains(tmp_path, monkeypatch):
     (tmp_path / "served").mkdir()
     (tmp_path / "served/a.txt").write_text("1 2 3")
-    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "served"))
+    refusals = [503, 429]
+
+    class Busy(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            return self.send_error(refusals.pop()) if refusals else super().do_GET()
+
+    server = HTTPServer(("127.0.0.1", 0), partial(Busy, directory=tmp_path / "served"))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     group = {
         "folder": "own",
@@ -136,7 +174,7 @@ def test_data_downloads_checks_and_explains(tmp_path, monkeypatch):
         download.download("good")
         with pytest.raises(cf.InputError, match="checksum"):
             download.download("wrong")
-        with pytest.raises(cf.InputError, match=r"(?s)put them here.*data/own/b\.txt"):
+        with pytest.raises(cf.InputError, match=r"(?s)status 404.*put them here.*data/own/b\.txt"):
             download.download("gone")
         server.shutdown()
     assert (tmp_path / "data/own/a.txt").read_text() == "1 2 3" and not (tmp_path / "data/wrong/a.txt").exists()

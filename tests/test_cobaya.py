@@ -54,6 +54,7 @@ def model_of(theory, params, requests=(), likelihood=None):
     return get_model({"theory": theory, "likelihood": likelihoods, "params": params})
 
 
+@pytest.mark.quick
 def test_every_quantity_matches_cobayas_camb():
     params = without(UNUSUAL, "H0", "logA") | {"cosmomc_theta": 0.01042, "As": 2.1e-9} | dict.fromkeys(DERIVED)
     settings = {

@@ -8,8 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import ROOT
+from support import PLANCK, ROOT
+
+import cosmoflash as cf
 
 PAGES = [
     page
@@ -53,3 +56,25 @@ def test_the_notebook_runs(tmp_path):
         [sys.executable, "-c", "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")],
         tmp_path,
     )
+
+
+def test_the_pyccl_example_matches_ccl_on_camb():
+    names = {"cf": cf, "np": np, "planck": PLANCK}
+    exec(next(code for *_, code in blocks_of((ROOT / "docs/plug-ins.md").read_text()) if "import pyccl" in code), names)
+    pyccl, z, h, ell = names["pyccl"], names["z"], 0.6736, np.geomspace(20, 2000, 8)
+    settings = {"halofit_version": "mead2020", "kmax": 20}
+    truth = pyccl.Cosmology(
+        Omega_c=0.12 / h**2, Omega_b=0.02237 / h**2, h=h, n_s=0.9649, A_s=1e-10 * np.exp(3.044), m_nu=0.06,
+        mass_split="single", matter_power_spectrum="camb", extra_parameters={"camb": settings},
+    )  # fmt: skip
+
+    def spectra(cosmology):
+        shear = pyccl.WeakLensingTracer(cosmology, dndz=(z, z**2 * np.exp(-((z / 0.5) ** 1.5))))
+        lensing = pyccl.CMBLensingTracer(cosmology, z_source=1090)
+        return [
+            pyccl.angular_cl(cosmology, *pair, ell) for pair in ((shear, shear), (shear, lensing), (lensing, lensing))
+        ]
+
+    errors = np.abs(np.array(spectra(names["cosmology"])) / spectra(truth) - 1).max(axis=1)
+    print("shear, cross and CMB lensing", errors)
+    assert (errors < [2e-3, 2e-3, 1e-2]).all()

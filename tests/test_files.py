@@ -13,12 +13,16 @@ from support import DATA, PLANCK, ROOT, load
 import cosmoflash as cf
 from cosmoflash.core.files import replacing
 from cosmoflash.inference import Chains, read_analysis
+from cosmoflash.inference.check import check
+from cosmoflash.inference.fit import fit
+from cosmoflash.inference.fit_folder import fit_folder
 from cosmoflash.training.dataset import Dataset
 from cosmoflash.training.recipe import read_recipe
 
 FIRST = DATA / "format-1"
 
 
+@pytest.mark.quick
 def test_format_1_still_opens():
     table = Dataset(FIRST / "runs").table()
     np.testing.assert_allclose(
@@ -84,3 +88,56 @@ def test_nothing_is_overwritten_unasked_or_by_half(tmp_path):
         scratch.write_text("half")
         raise KeyboardInterrupt
     assert cf.load(path).model == "background" and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.fixture
+def old_fit(tmp_path):
+    """A finished fit as format 1's first release left it, with no record of its files."""
+    shutil.copytree(FIRST / "fit", tmp_path / "fit")
+    (tmp_path / "fit/exact").mkdir()
+    for name in ("resolved.yaml", "check.json", "triangle.png", f"exact/{'0' * 20}.safetensors"):
+        (tmp_path / "fit" / name).write_text("derived from the old chains")
+    return tmp_path / "fit"
+
+
+def visible(folder):
+    return {path.name for path in folder.iterdir() if not path.name.startswith(".")}
+
+
+@pytest.mark.quick
+def test_replacing_a_fit_removes_all_that_came_from_it_and_nothing_else(old_fit):
+    chains = Chains.load(old_fit)
+    (old_fit / "chain_2019_planck.txt").write_text("mine")
+    fewer = Chains({name: own[:1] for name, own in chains.samples.items()}, chains.log_posterior[:1], chains.bounds, {})
+    with pytest.raises(cf.InputError, match="overwrit"):
+        fewer.save(old_fit)
+    fewer.save(old_fit, overwrite=True)
+    assert visible(old_fit) == {
+        "summary.json",
+        "chain.paramnames",
+        "chain.ranges",
+        "chain_1.txt",
+        "chain_2019_planck.txt",
+    }
+    (old_fit / "chain_1.txt").write_text("edited, so now the user's")
+    with pytest.raises(cf.InputError, match=r"chain_1\.txt.*never replaced"):
+        chains.save(old_fit, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    "name", ["chain_5.txt", "chain.paramnames", "resolved.yaml", "summary.json", "data.png", "unfinished.npz"]
+)
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_fit_refuses_a_users_file_before_it_starts(tmp_path, monkeypatch, name, overwrite):
+    monkeypatch.setattr("cosmoflash.inference.fit.sample", lambda *_, **__: pytest.fail("the work began"))
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(cf.InputError, match=name):
+        fit(read_analysis("act-dr6"), tmp_path, overwrite=overwrite)
+    assert visible(tmp_path) == {name} and (tmp_path / name).read_text() == "mine"
+
+
+def test_two_commands_never_share_a_folder(old_fit):
+    with fit_folder(old_fit):
+        for command in (lambda: fit(read_analysis("act-dr6"), old_fit, overwrite=True), lambda: check(old_fit)):
+            with pytest.raises(cf.InputError, match="another process"):
+                command()

@@ -9,6 +9,7 @@ from cosmoflash.inference import FullShape, Posterior, best_fit, normal, read_an
 from cosmoflash.inference.optimise import laplace
 from cosmoflash.inference.series import local_series, resampled
 from cosmoflash.inference.theory import Theory
+from cosmoflash.readers.folder import data_file
 
 K = np.arange(0.025, 0.2, 0.01)
 COSMOLOGY = without(PLANCK, "tau")
@@ -21,6 +22,7 @@ def likelihood(outer=None, **changes):
     return FullShape(**{"covariance": COVARIANCE, "samples": [own]} | (outer or {}))
 
 
+@pytest.mark.quick
 def test_marginalising_equals_widening_the_covariance():
     priors = {"alpha0": normal(5, 30), "alpha2": 3.0, "sn0": normal(0, 800), "sn2": normal(0, 1e4)}
     point = PLANCK | {"b1": 1.05, "b2": 0.2, "alpha0": 5, "alpha2": 3}
@@ -78,9 +80,48 @@ def test_the_desi_basis_follows_desilike():
         "alpha6": f * f * 4,
     }
     plain |= {"sn0": 0.2 * 3000, "sn2": 0.5 * 3000 * 0.15 * 5**2, "sn4": 0.1 * 3000 * 0.15 * 5**4}
+    model = load("rsd")(PLANCK | plain, k=K, z=0.5, fiducial=0.3, counterterms="linear")[:2]
     assert likelihood(basis="desi", shot_noise=3000, priors=physical)(COSMOLOGY) == pytest.approx(
-        likelihood(priors=plain)(COSMOLOGY), rel=1e-8
+        -0.5 * (((TRUTH - model) / (0.02 * TRUTH[0])) ** 2).sum(), rel=1e-6
     )
+
+
+@needs_data
+def test_the_desi_basis_has_the_templates_of_desi_dr1():
+    truth = np.load(data_file("desi_dr1_fullshape/reference.npz"))
+    k, worst = truth["k"], 0.0
+    tracers = [(0.15, 5.057282), *[(0.15, 6.193880)] * 3, (0.10, 3.105295), (0.03, 5.681097)]
+    for place, (satellites, dispersion) in enumerate(tracers):
+        settings = {"data": np.c_[k, np.zeros((len(k), 3))][1:], "ells": (0, 2, 4), "z": float(truth["z"][place])}
+        settings |= {"fiducial": {"H0": 67.36, "ombh2": 0.02237, "omch2": 0.12}, "basis": "desi", "shot_noise": 1}
+        settings |= {"satellite_fraction": satellites, "velocity_dispersion": dispersion}
+        with jax.enable_x64(True):
+            block = likelihood(**settings).samples[0].block(Theory())
+            for row, values in enumerate(truth["parameters"]):
+                point = dict(zip(truth["parameter_names"].tolist(), values.tolist(), strict=True))
+                point = {"w" if name == "w0" else name: value for name, value in point.items()}
+                rows = block.model(point | dict.fromkeys(block.inputs, 0.0) | {"b1p_s": truth["bias"][place, 0]})
+                for name, expected in zip(
+                    ("alpha0p", "alpha2p", "sn0p", "sn2p"), truth["templates"][row, place], strict=True
+                ):
+                    found = np.asarray(rows[1 + block.linear.index(f"{name}_s")])
+                    worst = max(worst, np.linalg.norm(found - expected[:, 1:].ravel()) / np.linalg.norm(expected))
+    print("worst share", worst)
+    assert worst < 0.03
+
+
+def test_nan_counts_only_in_the_rows_that_a_cut_keeps():
+    point, table = COSMOLOGY | {"b1_s": 1.0, "b2_s": 0.0, "bs_s": 0.0}, np.c_[K, TRUTH.T]
+    table[0], table[-2:, 1:] = np.nan, np.nan
+    variances = np.diag(COVARIANCE) + 0 * table[:, 1:].T.ravel()
+    assert likelihood({"covariance": variances}, data=table, range=(0.03, 0.17))(point) == pytest.approx(
+        likelihood(range=(0.03, 0.17))(point), rel=1e-12
+    )
+    with pytest.raises(cf.InputError, match="NaN"):
+        likelihood(data=table)(point)
+    table[5] = np.nan
+    with pytest.raises(cf.InputError, match="row 6"):
+        likelihood(data=table, range=(0.03, 0.17))(point)
 
 
 def test_cuts_and_the_hartlap_factor():

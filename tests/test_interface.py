@@ -1,6 +1,7 @@
 """What holds for every shipped model."""
 
 import multiprocessing
+import os
 import pickle
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import LRG, OPTIONS, PLANCK, K, load, without
+from support import DATA, LRG, OPTIONS, PLANCK, K, load, without
 
 import cosmoflash as cf
 
@@ -75,6 +76,7 @@ def test_gradients_match_finite_differences_under_jit_and_vmap(name):
     assert np.isnan(slopes[1])
 
 
+@pytest.mark.quick
 def test_hessians_and_stand_ins_work_in_jax():
     predict, point = prepared("cmb"), without(PLANCK, "H0", "logA") | {"sigma8": 0.81}
 
@@ -87,6 +89,7 @@ def test_hessians_and_stand_ins_work_in_jax():
         )
 
 
+@pytest.mark.quick
 def test_jax_raises_when_it_can():
     predict = prepared("matter")
     for call in (lambda h: predict(PLANCK | {"H0": h}), jax.grad(lambda h: predict(PLANCK | {"H0": h})[0])):
@@ -221,3 +224,72 @@ def test_a_file_carries_its_ranges_recipe_and_error(name):
     emulator = load(name)
     assert emulator.parameters["H0"].unit == "km/s/Mpc"
     assert emulator.recipe["solver"]["name"] and emulator.accuracy["whole"]
+
+
+@every_model
+def test_an_empty_batch_gives_an_empty_result(name):
+    predict = prepared(name)
+    for empty in (np.empty(0), jnp.empty(0)):
+        found, one = (predict(point_for(name) | {"H0": hubble}) for hubble in (empty, np.array([67.0])))
+        shapes = jax.tree.map(lambda none, some: none.shape in (some.shape, (0, *some.shape[1:])), found, one)
+        assert all(jax.tree.leaves(shapes)) and not flat(found).size
+
+
+def test_float32_at_the_end_of_a_range_is_that_end():
+    heft, k = load("heft"), np.geomspace(1e-3, 1, 4)
+    for name, value in (("ombh2", 0.0173), ("omch2", 0.08), ("mnu", 0.01), ("ns", 1.01), ("h", 0.52), ("nnu", 3.044)):
+        point = without(LRG, "H0" if name == "h" else "")
+        expected = heft(point | {name: value}, k=k, z=2)["gg"]
+        with jax.enable_x64(True):
+            for rounded in (np.float32(value), np.float32([value]), jnp.float32(value)):
+                found = heft(point | {name: rounded}, k=k.astype("f4"), z=np.float32(2))["gg"]
+                np.testing.assert_allclose(found.ravel(), expected, rtol=1e-5)
+    with pytest.raises(cf.OutOfRangeError, match=r"omch2=0\.07999"):
+        heft(LRG | {"omch2": np.float32(0.079999)}, k=k, z=2)
+
+
+@pytest.mark.quick
+def test_a_quantity_with_units_is_converted_or_refused():
+    import astropy.units as u
+    from astropy.cosmology.units import littleh
+
+    matter, point = load("matter"), PLANCK | {"mnu": 0.1}
+    with_units = point | {"H0": 67_360 * u.m / u.s / u.Mpc, "mnu": [100 * u.meV], "ns": 96.49 * u.percent}
+    found = matter(with_units, k=np.array(K) / 1000 * littleh / u.kpc, z=0)
+    np.testing.assert_allclose(found[0], matter(point, k=K, z=0), rtol=1e-10)
+    for change, k in (({}, K / u.Mpc), ({}, [0.1 / u.Mpc]), ({"H0": 67 * u.km}, K), ({"ns": 0.96 * u.eV}, K)):
+        with pytest.raises(cf.InputError, match="has the unit"):
+            matter(point | change, k=k, z=0)
+
+
+def test_the_limit_on_a_result_holds_on_every_way_in():
+    for hubble in (np.full(10**6, 67.0), jnp.full(10**6, 67.0)):
+        with pytest.raises(cf.InputError, match="16 GiB"):
+            load("cmb")(PLANCK | {"H0": hubble})
+    with pytest.raises(cf.InputError, match="over the limit"):
+        load("rsd").prepare_projected(
+            cf.Projection.points(np.linspace(0.01, 0.2, 5000)), z=np.linspace(0, 1, 5000), fiducial=None
+        )
+
+
+@pytest.mark.quick
+def test_a_full_or_damaged_cache_of_compiled_code_costs_only_time(tmp_path):
+    code = "import cosmoflash as cf; from cosmoflash.core.native import kernels\n"
+    code += f"predict = cf.load({str(DATA / 'format-1/plain.safetensors')!r}).prepare()\n"
+    code += "print([predict({'a': 0.5, 'b': 0.5})['bump'][0] for _ in range(3)][-1], "
+    code += "len(kernels._DISPATCHERS[0].stats.cache_hits))"
+
+    def run(prefix=""):
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        done = subprocess.run(
+            [sys.executable, "-B", "-c", prefix + code], env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        assert float(done.stdout.split()[0]) == pytest.approx(np.exp(0.5 * np.sin(0.1)) + 0.25, rel=0.02)
+        return int(done.stdout.split()[1])
+
+    run("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))\n")
+    run()
+    for file in tmp_path.rglob("*.nb?"):
+        os.truncate(file, 100)
+    assert (run(), run()) == (0, 1)  # rebuilt, then used

@@ -131,3 +131,18 @@ def test_joint_fits_count_nothing_twice():
     assert joint(point) == pytest.approx(
         sum(part({name: point[name] for name in (*PLANCK, *part.priors())}) for part in joint.parts)
     )
+
+
+def test_a_band_may_have_a_faint_tail_beyond_the_spectra_and_nan_where_it_is_cut():
+    def bands(*centres, data, **cuts):
+        window = np.exp(-0.5 * ((np.arange(12_001) - np.array(centres)[:, None]) / 300) ** 2)
+        windows = {"tt": window / window.sum(axis=1, keepdims=True)}
+        own = inference.BandPowers(
+            data=data, covariance=np.square(data), windows=windows, first_ell=0, ell_factor=True, **cuts
+        )
+        return own, windows["tt"][0, :10_001] @ load("cmb")(PLANCK, ell_factor=True)["tt"]
+
+    likelihood, band = bands(2000, 9000, data=[300.0, np.nan], lmax=5000)
+    assert likelihood(PLANCK) == pytest.approx(-0.5 * (band / 300 - 1) ** 2)
+    with pytest.raises(cf.OutOfRangeError, match=r"share of 0\.5 beyond"):
+        bands(10_000, data=[1.0])[0](PLANCK)

@@ -1,10 +1,12 @@
 import pickle
+import tracemalloc
 
 import jax
 import numpy as np
 import pyccl
 import pytest
-from scipy.interpolate import CubicSpline
+from scipy.integrate import cumulative_trapezoid
+from scipy.interpolate import CubicSpline, RectBivariateSpline
 from scipy.special import spherical_jn
 from support import LRG, PLANCK, load
 
@@ -129,6 +131,7 @@ def test_limber_spectra_take_windows_batches_and_gradients():
     )
 
 
+@pytest.mark.quick
 def test_limber_spectra_work_in_both_precisions():
     limber = load("cleft").prepare_limber(z=Z, dndz=DNDZ, ell=[100.0])
     spectrum = jax.jit(lambda b1: limber(LRG | {"b1": b1})["gg"][0])
@@ -142,3 +145,78 @@ def test_limber_spectra_refuse_what_lies_beyond_the_model():
         load("cleft").prepare_limber(z=Z, dndz=DNDZ, ell=[1500])(LRG)
     with pytest.raises(cf.OutOfRangeError, match="dN/dz"):
         load("heft").prepare_limber(z=Z + 1.4, dndz=DNDZ, ell=[100])
+
+
+def by_direct_integration(z, dndz, ell, slope):
+    """Integrate the same spectra by brute force, with dN/dz linear between its points."""
+    h, epochs, x = PLANCK["H0"] / 100, np.linspace(0, 3, 46), np.linspace(1e-4, z[-1], 60_001)
+    steep = np.argsort(np.abs(np.diff(dndz)))[-4:]
+    x = np.unique(np.r_[x, z[z > 1e-4] - 1e-9, z[z > 1e-4] + 1e-9, np.linspace(z[steep], z[steep + 1], 400).ravel()])
+    x = x[x >= 1e-4]
+    found = load("background")(PLANCK, z=(grid := np.linspace(0, 3, 301)))
+    chi = CubicSpline(grid, found["comoving_distance"] * h)(x)
+    rate = CubicSpline(grid, found["hubble"] / h / 299_792.458)(x)
+    n = np.interp(x, z, dndz, left=0, right=0)
+    n /= np.trapezoid(n, x)
+    lens = 1.5 * found["omegam"] / 2997.92458**2 * (1 + x) * chi
+    kappa = lens * (1 - chi / (1e3 * found["DAstar"] * h))
+    behind = [np.trapezoid(own, x) - cumulative_trapezoid(own, x, initial=0) for own in (n, n / chi)]
+    magnified = (5 * slope - 2) * lens * (behind[0] - chi * behind[1])
+
+    def along(k, power):
+        wanted = (ell[:, None] + 0.5) / chi
+        inside = np.clip(wanted, k[0], k[-1])
+        return RectBivariateSpline(epochs, np.log(k), power).ev(x, np.log(inside)) * (inside / wanted) ** 1.5 / chi**2
+
+    k, wide = np.geomspace(1e-3, 1, 500), np.geomspace(1e-4, 10, 600)
+    galaxies = load("cleft")(LRG, k=k, z=epochs)
+    gg, gm = along(k, galaxies["gg"]), along(k, galaxies["gm"])
+    mm = along(wide, load("matter")(PLANCK, k=wide, z=epochs, kind="hmcode")) * magnified / rate
+    return {
+        "gg": np.trapezoid(n * n * rate * gg + 2 * n * magnified * gm + magnified * mm, x),
+        "kg": np.trapezoid(kappa * (n * gm + mm), x),
+    }
+
+
+def distributions():
+    z, rng = np.linspace(0.3, 2.5, 2201), np.random.default_rng(1)
+    peak = np.exp(-0.5 * ((z - 0.8) / 0.1) ** 2)
+    yield "thin, with interlopers", z, 1e-3 / len(z) + (np.arange(len(z)) == 400)
+    yield "thin", np.array([0.3, 0.3005, 0.301]), np.array([0.0, 1, 0])
+    yield "two slices", z, 1.0 * np.isin(np.arange(len(z)), (30, 1900))
+    yield "noisy", z, rng.poisson(2 * peak + 0.02) - 0.01
+    yield "stepped", np.repeat(np.linspace(0.4, 1.6, 13), 2)[1:-1], np.repeat(rng.uniform(size=12), 2)
+    yield "outliers", z, peak + 0.2 * np.exp(-0.5 * ((z - 2.2) / 0.02) ** 2)
+    yield "broad", np.linspace(0.3, 2.9, 5), np.array([0, 3, 2, 1, 0.2])
+    yield "from z = 0", z - 0.3, np.exp(-0.5 * ((z - 1.2) / 0.1) ** 2) + 1e-3 * (z - 0.3)
+
+
+@pytest.mark.parametrize(("z", "dndz"), [pytest.param(*rest, id=name) for name, *rest in distributions()])
+def test_limber_spectra_match_direct_integration_for_any_distribution(z, dndz):
+    ell, probed = np.arange(10.0, 500), np.s_[::37]
+    limber = load("cleft").prepare_limber(z=z, dndz=dndz, ell=ell)
+    for slope in (0.4, 1.3):
+        found = limber(LRG | {"s_mag": slope})
+        for name, truth in by_direct_integration(z, dndz, ell[probed], slope).items():
+            print(
+                name, len(limber.z), len(limber.lens_z), len(limber.ell), np.abs(found[name][probed] / truth - 1).max()
+            )
+            np.testing.assert_allclose(found[name][probed], truth, rtol=1e-3)
+
+
+def test_many_bins_take_little_memory_and_too_many_entries_are_refused():
+    edges = np.linspace(0.01, 0.3, 5001)
+    tracemalloc.start()
+    predict = load("rsd").prepare_projected(cf.Projection.bins(edges), **WHERE)
+    with pytest.raises(cf.InputError, match="limit"):
+        cf.Projection.window(np.broadcast_to(1.0, (11_000, 10_000)), np.linspace(0.01, 0.3, 10_000), ells=(0,))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5e8
+    np.testing.assert_allclose(predict(LRG)[0], load("rsd")(LRG, k=(edges[1:] + edges[:-1]) / 2, **WHERE)[0], rtol=3e-4)
+
+
+def test_many_separations_give_what_a_few_do():
+    s = np.linspace(20, 390, 2000)
+    many, few = (load("rsd").prepare_projected(cf.Projection.correlation(own), **WHERE)(LRG) for own in (s, s[::97]))
+    np.testing.assert_allclose(many[:, ::97] * s[::97] ** 2, few * s[::97] ** 2, atol=0.02)  # of a peak near 80

@@ -89,6 +89,7 @@ def test_best_fit_profile_and_fisher_of_a_gaussian():
     np.testing.assert_allclose(np.linalg.inv(fisher(gaussian())), COVARIANCE, rtol=1e-6, atol=1e-9)
 
 
+@pytest.mark.quick
 def test_a_seed_fixes_a_run_and_an_interrupted_one_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr("cosmoflash.inference.checkpoint._SECONDS_BETWEEN_SAVES", 0)
     stages = []
@@ -135,3 +136,17 @@ def test_bad_priors_are_named(parameters, message):
 def test_the_share_cut_off_is_estimated_from_the_draws_that_remain(face):
     draws = np.random.default_rng(0).normal(size=8000)
     assert share_beyond(draws[draws < face], face, np.inf, -np.inf) == pytest.approx(stats.norm.sf(face), rel=0.3)
+
+
+def test_a_run_resumes_only_on_the_same_data_and_a_damaged_checkpoint_is_rebuilt(tmp_path, monkeypatch):
+    state = tmp_path / "state.npz"
+    first = sample(gaussian(), draws=50, checkpoint=state)
+    monkeypatch.setitem(globals(), "MEAN", MEAN + np.array([0.5, 0, 0]))  # the density at the mode stays as it was
+    with pytest.raises(cf.InputError, match="other data"):
+        sample(Posterior(Correlated()), draws=50, checkpoint=state)
+    monkeypatch.undo()
+    state.write_bytes(state.read_bytes()[:500])
+    np.testing.assert_array_equal(sample(gaussian(), draws=50, checkpoint=state)["x"], first["x"])
+    np.savez(state, mine=1)
+    with pytest.raises(cf.InputError, match="no checkpoint"):
+        sample(gaussian(), draws=50, checkpoint=state, restart=True)

@@ -1,11 +1,13 @@
 import json
 import resource
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ from support import DATA, ROOT
 import cosmoflash as cf
 from cosmoflash.training.dataset import Dataset, from_arrays
 from cosmoflash.training.designs import region_runs
-from cosmoflash.training.recipe import Recipe, read_recipe
+from cosmoflash.training.recipe import Recipe, Solver, read_recipe
 from cosmoflash.training.simulate import simulate
 
 
@@ -104,6 +106,7 @@ def test_designs_are_more_even_than_chance(method):
     )
 
 
+@pytest.mark.quick
 def test_a_design_can_follow_a_chain():
     recipe = toy(
         runs=200,
@@ -165,6 +168,7 @@ def wait_for(condition):
     pytest.fail("timed out")
 
 
+@pytest.mark.quick
 def test_a_dask_run_survives_losing_a_worker_and_the_driver(tmp_path):
     recipe = toy(runs=120, settings={"pause": 0.1})
     with ExitStack() as stack:
@@ -195,3 +199,38 @@ def test_a_dask_run_survives_losing_a_worker_and_the_driver(tmp_path):
             assert second.wait(180) == 0, second.stderr.read()
     assert not Dataset(tmp_path / "runs").failures()
     assert same(tmp_path / "runs", simulate(recipe, tmp_path / "calm", workers=4).folder)
+
+
+@pytest.mark.parametrize("edited", ["mine.py", "helper.py", "late.py", "factor.txt"])
+def test_runs_from_before_and_after_an_edit_are_never_mixed(tmp_path, monkeypatch, edited):
+    monkeypatch.chdir(tmp_path)
+    solver = "import helper\n\ndef solve(point):\n    import late\n    open('scratch.txt', 'w').write(str(point))\n"
+    solver += "    open('scratch.txt').read()\n"
+    solver += "    return [1 * helper.ONE * late.ONE * float(open('factor.txt').read()) * point['a']]\n"
+    for name, text in {"mine.py": solver, "helper.py": "ONE = 1\n", "late.py": "ONE = 1\n", "factor.txt": "1"}.items():
+        Path(name).write_text(text)
+
+    def recipe(runs):
+        return toy(runs=runs).model_copy(update={"solver": Solver(name="mine:solve")})
+
+    with ThreadPoolExecutor(1) as pool:  # its thread keeps a process, as a cluster's worker does
+        simulate(recipe(4), "runs", executor=pool)
+        Path("mine.py").write_text("# a comment changes nothing\n" + solver)
+        simulate(recipe(6), "runs", executor=pool)
+        Path(edited).write_text(Path(edited).read_text().replace("1", "2"))
+        for runs in (6, 8):
+            with pytest.raises(cf.InputError, match=f"solver's .*{Path(edited).stem}.* has changed"):
+                simulate(recipe(runs), "runs", executor=pool)
+        table = Dataset("runs").table()
+        np.testing.assert_array_equal(table.outputs["y"][:, 0], table.parameters["a"])
+        simulate(recipe(8), "runs", executor=pool, same_solver=True)
+        assert len(simulate(recipe(9), "runs", executor=pool).table()) == 9
+
+
+def test_a_users_database_is_left_alone(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "runs.sqlite")) as connection:
+        connection.execute("CREATE TABLE mine (x)")
+    before = (tmp_path / "runs.sqlite").read_bytes()
+    with pytest.raises(cf.InputError, match="not a cosmoflash data set"):
+        simulate(toy(), tmp_path)
+    assert (tmp_path / "runs.sqlite").read_bytes() == before

@@ -32,6 +32,7 @@ def with_network(network, **more):
     return Recipe.model_validate(toy().model_dump(exclude={"design"}) | {"network": network} | more)
 
 
+@pytest.mark.quick
 def test_the_commands_take_a_function_to_a_validated_emulator(tmp_path):
     shutil.copy(ROOT / "tests/toy_solvers.py", tmp_path / "mine.py")
     recipe = {
@@ -48,7 +49,7 @@ def test_the_commands_take_a_function_to_a_validated_emulator(tmp_path):
         "delta_chi2"
         in command("validate", "own.safetensors", "runs/own", "--covariance", "covariance.txt", cwd=tmp_path).stdout
     )
-    assert {path.name for path in (tmp_path / "validation/own").iterdir()} == {"errors-whole.png", "truncation.png"}
+    assert {path.name for path in (tmp_path / "validation/own").glob("[!.]*")} == {"errors-whole.png", "truncation.png"}
     emulator = cf.load(tmp_path / "own.safetensors")
     for name, truth in toy_solvers.waves(POINT).items():  # one output is positive and the other changes sign
         np.testing.assert_allclose(emulator(POINT)[name], truth, atol=3e-3)
@@ -108,6 +109,7 @@ def test_training_resumes_to_the_same_weights(tmp_path, monkeypatch):
     np.testing.assert_array_equal(resumed[0], descent.descend(plan, examples, tmp_path / "b.npz", shares.append)[0])
 
 
+@pytest.mark.quick
 def test_a_taylor_series_is_exact_for_a_polynomial(tmp_path):
     design = {
         "stencil": {"runs": 25, "method": "stencil", "box": {"a": [0.5, 0.7], "b": [0.1, 0.4]}},
@@ -169,3 +171,38 @@ def test_class_agrees_with_camb():
         np.testing.assert_allclose(
             power[kind][0, 30:250], load("matter")(point, k=power["k"][30:250], z=0.5, kind=kind), rtol=0.015
         )
+
+
+def test_damaged_checkpoints_are_rebuilt(tmp_path):
+    recipe = toy(network={"layers": [4], "steps": 40, "labels": 0}, target=10.0)
+    expected = train(simulate(recipe, tmp_path).folder)(POINT)["wave"]
+    (finished,) = (tmp_path / "checkpoints").iterdir()
+    finished.write_bytes(finished.read_bytes()[:-4] + b"0000")
+    finished.with_suffix(".npz").write_bytes(b"PK\x03\x04 cut short")
+    np.testing.assert_array_equal(train(tmp_path)(POINT)["wave"], expected)
+
+
+def test_an_emulator_is_measured_against_another_reference_in_regions_of_its_own(runs, tmp_path):
+    emulator = train(
+        runs, recipe=with_network(QUICK | {"steps": 200, "labels": 0}, target={"whole": {"bump": {68: 1e-9}}})
+    )
+    finer = toy(reference={"name": "toy_solvers:waves", "settings": {"pause": 0.001}}, design={"new": {"held_out": 3}})
+    report = validate(emulator, simulate(finer, tmp_path / "finer").folder)
+    assert report.accuracy["new"]["bump"]["runs"] == 3 and report.misses[0].startswith("new, bump")
+    with pytest.raises(cf.InputError, match="`solver` differs"):
+        validate(emulator, simulate(toy("polynomial"), tmp_path / "other").folder)
+
+
+def test_the_error_of_te_alone_is_not_called_sigma(tmp_path):
+    hubble, ell = np.linspace(66, 69, 30), np.arange(2, 1000, 5)
+    te = load("cmb")(PLANCK | {"H0": hubble}, lmax=1000, ell_factor=True)["te"][:, ell]
+    recipe = Recipe(
+        model="plain-cmb",
+        solver={"name": "camb-cmb"},
+        parameters={"H0": (66, 69)},
+        network=QUICK | {"steps": 200, "labels": 0},
+    )
+    report = train(from_arrays(recipe, tmp_path, {"H0": hubble}, {"te": te, "ell": ell}).folder).accuracy["whole"][
+        "te 30-997"
+    ]
+    assert report["unit"] == "envelope" and report["100"] < 0.01

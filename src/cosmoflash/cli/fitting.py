@@ -1,6 +1,5 @@
 """``fit``, ``check`` and ``data``."""
 
-import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -10,20 +9,7 @@ import typer
 
 from cosmoflash.cli.console import Overwrite, Workers, finish, print_table, progress_bars
 from cosmoflash.core.errors import needs_extra
-from cosmoflash.readers.folder import cache_folder, data_folder
-
-
-def _keep_compiled_code() -> None:
-    """Let a later run reuse JAX's compilations, unless the user has set its cache up, or no folder is writable."""
-    import jax
-
-    folder = cache_folder() / "jax"
-    if not jax.config.values["jax_compilation_cache_dir"] and os.access(
-        next(own for own in (folder, *folder.parents) if own.exists()), os.W_OK
-    ):
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-        jax.config.update("jax_compilation_cache_max_size", 2**30)
+from cosmoflash.readers.folder import data_folder
 
 
 def fit(
@@ -40,10 +26,10 @@ def fit(
 ) -> None:
     """Fit data, and write chains, plots and summary.json. A run that was cut short resumes."""
     with needs_extra("fit"):
-        _keep_compiled_code()
         import getdist  # noqa: F401, so that its absence shows before the sampling and not after
 
         from cosmoflash.inference import read_analysis
+        from cosmoflash.inference.compiling import keep_compiled_code
         from cosmoflash.inference.fit import fit as run
         from cosmoflash.readers.documents import checked
 
@@ -55,7 +41,7 @@ def fit(
     chosen = chosen.model_copy(
         update={"sampler": checked(type(chosen.sampler), dict(chosen.sampler) | changes, "the options")}
     )
-    with progress_bars() as show:
+    with keep_compiled_code(), progress_bars() as show:
         chains = run(chosen, out, overwrite=overwrite, progress=show)
     for note in chains.facts["notes"]:
         print(f"note: {note}.", file=sys.stderr)

@@ -10,9 +10,9 @@ import numpy as np
 import typer
 
 from cosmoflash.cli.console import Overwrite, assignments, number, print_accuracy, print_table
-from cosmoflash.cli.results import Prediction
+from cosmoflash.cli.results import Prediction, format_of, require_image
 from cosmoflash.core.errors import InputError
-from cosmoflash.core.files import replacing, require_free
+from cosmoflash.core.files import replacing, require_outputs
 from cosmoflash.observables.loading import load, shipped
 from cosmoflash.observables.options import MAX_POINTS
 from cosmoflash.readers.parameter_table import read_parameters, spelled_for
@@ -39,7 +39,10 @@ def predict(
     *,
     table: Annotated[Path | None, typer.Option(help="A table of cosmologies, with their names as its header.")] = None,
     out: Annotated[
-        Path | None, typer.Option(help="An .npz, .csv or text file. Without it, the table is printed.")
+        Path | None,
+        typer.Option(
+            help="An .npz, .npy, .csv, .tsv or .txt file; text may add .gz. Without it, the table is printed."
+        ),
     ] = None,
     plot: Annotated[Path | None, typer.Option(help="An image file.")] = None,
     lmax: int | None = None,
@@ -52,8 +55,11 @@ def predict(
 ) -> None:
     """Predict for one cosmology, or for a table of them."""
     model = load(emulator)
-    for path in filter(None, (out, plot)):
-        require_free(path, overwrite=overwrite)
+    require_outputs((out, plot), (table, emulator if emulator not in shipped() else None), overwrite=overwrite)
+    if out:
+        format_of(out)
+    if plot:
+        require_image(plot)
     columns = {} if table is None else read_parameters(table, model.signature)
     rows = len(next(iter(columns.values()))) if columns else None
     given = dict[str, Any](columns)
@@ -78,8 +84,6 @@ def predict(
     elif not plot:
         prediction.write_text(sys.stdout, " ")
     if plot and figure:
-        if plot.suffix.lower()[1:] not in figure.canvas.get_supported_filetypes():
-            raise InputError(f"{plot} needs an image's suffix, such as .png or .pdf.")
         with replacing(plot) as scratch:
             figure.savefig(scratch)
 

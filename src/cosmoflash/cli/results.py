@@ -1,6 +1,7 @@
 """A prediction as a table, an ``.npz`` file or a plot."""
 
 import csv
+import gzip
 import io
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +14,26 @@ from cosmoflash.core.files import replacing
 from cosmoflash.core.portable import Floats
 
 _MOST_CURVES = 50
+_SEPARATORS = {".csv": ",", ".tsv": "\t"} | dict.fromkeys(("", ".txt", ".dat", ".out", ".tab", ".asc"), " ")
+
+
+def format_of(path: Path) -> tuple[str, bool]:
+    """Return the suffix that says what a file is to hold, and whether ``.gz`` follows it."""
+    compressed = path.suffix.lower() == ".gz"
+    suffix = (path.with_suffix("") if compressed else path).suffix.lower()
+    suffix = suffix if suffix[1:2].isalpha() else ""  # such as the end of z0.5
+    if suffix not in _SEPARATORS and (compressed or suffix not in (".npy", ".npz")):
+        raise InputError(f"{path} must end in .npz, .npy, .csv, .tsv, .txt or .dat; text may add .gz.")
+    return suffix, compressed
+
+
+def require_image(path: Path) -> None:
+    """Refuse a name that is no image's."""
+    with needs_extra("fit"):
+        from matplotlib.backend_bases import FigureCanvasBase
+
+    if path.suffix.lower()[1:] not in FigureCanvasBase.get_supported_filetypes():
+        raise InputError(f"{path} needs an image's suffix, such as .png or .pdf.")
 
 
 class Prediction(NamedTuple):
@@ -52,15 +73,24 @@ class Prediction(NamedTuple):
         for index in range(len(grids[0])) if "row" in self.axes else [...]:
             np.savetxt(file, np.column_stack([np.ravel(own[index]) for own in (*grids, *outputs)]), "%.10g", separator)
 
+    def _table(self) -> Floats:
+        """Return `write_text`'s rows, as an array with a named field for each column."""
+        grids = np.meshgrid(*self.axes.values(), indexing="ij", copy=False)
+        columns = map(np.ravel, (*grids, *map(self._on_axes, self.outputs.values())))
+        fields = np.dtype([(name, float) for name in (*self.axes, *self.outputs)])
+        return np.column_stack(list(columns)).astype(float).view(fields)[:, 0]
+
     def save(self, path: Path, parameters: Mapping[str, Any]) -> None:
-        """Write ``.npz`` with the parameters too, ``.csv``, or text with spaces."""
-        with replacing(path) as scratch:
-            if path.suffix.lower() == ".npz":
-                with scratch.open("wb") as binary:
-                    np.savez(binary, **{**parameters, **self.axes, **self.outputs})
+        """Write the kind of file that the name says. An ``.npz`` holds the parameters too."""
+        suffix, compressed = format_of(path)
+        with replacing(path) as scratch, (gzip.open if compressed else open)(scratch, "wb") as binary:
+            if suffix == ".npz":
+                np.savez(binary, **{**parameters, **self.axes, **self.outputs})
+            elif suffix == ".npy":
+                np.save(binary, self._table())
             else:
-                with scratch.open("w", encoding="utf-8") as file:
-                    self.write_text(file, {".csv": ",", ".tsv": "\t"}.get(path.suffix.lower(), " "))
+                with io.TextIOWrapper(binary, "utf-8") as file:
+                    self.write_text(file, _SEPARATORS[suffix])
 
     def figure(self) -> Any:
         """Return a panel for each output along the last axis."""

@@ -19,7 +19,7 @@ from cosmoflash.cli.console import (
     progress_bars,
 )
 from cosmoflash.core.errors import InputError, needs_extra
-from cosmoflash.core.files import require_free
+from cosmoflash.core.files import require_outputs
 from cosmoflash.observables.loading import load
 
 Runs = Annotated[Path, typer.Argument(help="The data set's folder.")]
@@ -30,7 +30,7 @@ Ends = Annotated[str | None, typer.Option(metavar="LOW:HIGH", help="The ends of 
 def _noise(path: Path | None) -> Any:
     from cosmoflash.readers.arrays import read_columns
 
-    return path and read_columns(path, 3, "ℓ, N_TT and N_EE").T
+    return path and read_columns(path, ("ℓ", "N_TT", "N_EE")).T
 
 
 def _report_failures(failures: list[tuple[dict[str, float], str]]) -> None:
@@ -40,6 +40,12 @@ def _report_failures(failures: list[tuple[dict[str, float], str]]) -> None:
             ("runs", "cause"),
             ((count, cause) for cause, count in Counter(cause for _, cause in failures).most_common(8)),
         )
+
+
+def _require_emulator_file(out: Path, inputs: Any, *, overwrite: bool) -> None:
+    require_outputs([out], inputs, overwrite=overwrite)
+    if out.suffix.lower() in (".npy", ".npz", ".gz", ".pkl", ".json", ".yaml", ".txt", ".h5"):
+        raise InputError(f"{out} would not hold what its name says; an emulator file ends in .safetensors.")
 
 
 def _ends(text: str, name: str) -> tuple[float, float]:
@@ -56,6 +62,10 @@ def simulate(
     ] = None,
     workers: Workers = None,
     retry: Annotated[bool, typer.Option("--retry", help="Run the points that failed before, too.")] = False,
+    same_solver: Annotated[
+        bool,
+        typer.Option("--same-solver", help="Go on after an edit to the solver that leaves its results as they were."),
+    ] = False,
 ) -> None:
     """Run a recipe's solver at every point that the data set lacks."""
     with needs_extra("train"):
@@ -78,6 +88,7 @@ def simulate(
             executor=executor,
             workers=workers,
             retry=retry,
+            same_solver=same_solver,
             progress=lambda tally: show("runs", tally.done, tally.total),
         )
     _report_failures(dataset.failures())
@@ -96,7 +107,8 @@ def train(
     with needs_extra("train"):
         from cosmoflash.training.train import train as run
 
-    out = require_free(out or f"{runs.resolve().name}.safetensors", overwrite=overwrite)
+    out = out or Path(f"{runs.resolve().name}.safetensors")
+    _require_emulator_file(out, (recipe, noise, runs / "runs.sqlite"), overwrite=overwrite)
     with progress_bars() as show:
         emulator = run(
             runs, recipe=recipe, noise=_noise(noise), progress=lambda name, share: show(name, round(100 * share), 100)
@@ -123,6 +135,7 @@ def validate(
 ) -> None:
     """Measure an emulator on a data set's held-out runs, as a table and as plots."""
     with needs_extra("train"):
+        from cosmoflash.core.folders import result_folder
         from cosmoflash.training import plots
         from cosmoflash.training.dataset import Dataset
         from cosmoflash.training.validate import validate as run
@@ -130,14 +143,18 @@ def validate(
     model = load(emulator)
     out = out or Path("validation") / Path(emulator).stem
     failures = Dataset(runs).failures()
-    report = run(model, runs, noise=_noise(noise), covariance=covariance)
-    print_accuracy(report.accuracy)
-    _report_failures(failures)
-    for path, figure in [
-        (require_free(out / name, overwrite=overwrite), figure)
-        for name, figure in plots.figures(model, report, failures)
-    ]:
-        plots.save_figure(figure, path)
+    with result_folder(out) as folder:
+        if folder.holds_result() and not overwrite:
+            raise InputError(
+                f"{out} exists and holds plots; choose another folder, or allow overwriting (--overwrite)."
+            )
+        folder.require_writable(plots.file_names(Dataset(runs).recipe), overwrite=True)
+        report = run(model, runs, noise=_noise(noise), covariance=covariance)
+        print_accuracy(report.accuracy)
+        _report_failures(failures)
+        with folder.replacing_result() as scratch:
+            for name, figure in plots.figures(model, report, failures):
+                figure.savefig(scratch / name, dpi=75)
     print(f"\nThe plots are in {out}" + "\nPASSED: every target is met." * report.passed)
     finish(report.misses)
 
@@ -165,7 +182,7 @@ def convert(
     """Turn another package's published network into an emulator file."""
     from cosmoflash.training.convert import convert as run
 
-    require_free(out, overwrite=overwrite)
+    _require_emulator_file(out, [path], overwrite=overwrite)
     box = {name: _ends(text, name) for name, text in assignments(ranges or ()).items()}
     multipoles = _ends(ell, "ell") if ell else None
     if multipoles and not all(0 <= end <= 10**6 for end in multipoles):

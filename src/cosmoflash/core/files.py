@@ -1,7 +1,7 @@
 """Writing that never destroys earlier results."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,3 +31,18 @@ def replacing(path: PathLike) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def require_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None], *, overwrite: bool) -> None:
+    """Refuse an output that cannot be written, or whose path is that of an input or of another output."""
+    taken = {Path(path).resolve(): "an input" for path in inputs if path}
+    for path in map(Path, filter(None, outputs)):
+        if path.resolve() in taken:
+            raise InputError(f"{path} is {taken[path.resolve()]} too; give each output a name of its own.")
+        taken[path.resolve()] = "another output"
+        if path.is_dir():
+            raise InputError(f"{path} is a folder; give the name of a file.")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise InputError(f"{path} cannot be written: {folder} is not a writable folder.")
+        require_free(path, overwrite=overwrite)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cosmoflash.core.errors import InputError, OutOfRangeError
+from cosmoflash.core.numbers import FLOAT32_ROUNDING
 from cosmoflash.core.portable import Array, Floats, Namespace
 
 LARGEST = 1e12
@@ -104,10 +105,11 @@ class Plan:
     """How one set of names fills the input vector.
 
     The vector holds the slots, then a 1 or a 0 for whether each optional slot was given, then the given bystanders.
+    The names in ``rounded`` came as float32, so the ends of their ranges allow for that rounding.
     """
 
-    def __init__(self, signature: Signature, names: tuple[str, ...]) -> None:
-        self.signature, self.names = signature, names
+    def __init__(self, signature: Signature, names: tuple[str, ...], rounded: frozenset[str] = frozenset()) -> None:
+        self.signature, self.names, self.rounded = signature, names, rounded
         self.sources = self._sources()
         inside = [slot.name for slot in signature.slots]
         flags = [
@@ -138,6 +140,14 @@ class Plan:
             signature.stand_ins[name][1] if (name := self.sources.get(slot.name)) in self.stand_ins else slot
             for slot in self.slots
         ]
+        units = {slot.name: slot.unit for slot in self.unsolved}
+        self.units = {name: units.get(name, "") for name in names}
+
+    def bounds(self, slots: list[Parameter]) -> Floats:
+        """Return the lowest and highest value of each slot that is accepted, shape ``(n, 2)``."""
+        slack = [FLOAT32_ROUNDING * (self.sources.get(slot.name, slot.name) in self.rounded) for slot in slots]
+        ends = bounds_of(slots)
+        return ends + np.abs(ends) * np.outer(slack, (-1, 1))
 
     def _sources(self) -> dict[str, str]:
         sources: dict[str, str] = {}
@@ -157,8 +167,9 @@ class Plan:
 
     def refuse(self, slots: list[Parameter], theta: Floats, given: Mapping[str, float]) -> None:
         """Raise for the first value of ``theta`` that is out of range, in the words that the user chose."""
-        for slot, value in zip(slots, theta, strict=True):
-            if slot.low <= value <= slot.high:
+        ends = self.bounds(slots) if self.rounded else ((slot.low, slot.high) for slot in slots)
+        for slot, value, (low, high) in zip(slots, theta, ends, strict=True):
+            if low <= value <= high:
                 continue
             name = self.sources.get(slot.name, slot.name)
             stated = given.get(name, value)
@@ -166,7 +177,7 @@ class Plan:
                 raise OutOfRangeError(
                     f"{name}={stated} is not finite; {slot.name} must lie in [{slot.low:g}, {slot.high:g}]."
                 )
-            subject = f"{name}={stated:.8g}" + ("" if name == slot.name else f" gives {slot.name}={value:.6g}, which")
+            subject = f"{name}={stated:.15g}" + ("" if name == slot.name else f" gives {slot.name}={value:.9g}, which")
             if slot.low == slot.high:
                 raise OutOfRangeError(f"{subject} is not modelled; this emulator holds {slot.name} at {slot.low:g}.")
             advice = self.signature.hint(name, stated) or "narrow the prior or retrain."

@@ -1,6 +1,7 @@
 """The emulator file: safetensors arrays with a JSON description. It holds no code."""
 
 import json
+import os
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,14 +39,17 @@ def write(contents: Contents, path: PathLike) -> None:
     text = json.dumps(contents.description, allow_nan=False)
     tensors = {name: np.ascontiguousarray(tensor) for name, tensor in contents.tensors.items()}
     metadata = {"cosmoflash_format": str(FORMAT), "description": text, "crc32": _checksum(text, tensors)}
+    if sum(tensor.nbytes for tensor in tensors.values()) + 2 * len(text) > MAX_FILE_BYTES:
+        raise InputError(f"{path} would be over the limit of 1 GiB for an emulator file.")
     with replacing(path) as scratch:
         scratch.write_bytes(save(tensors, metadata))
 
 
 def read(path: PathLike) -> Contents:
     """Read an emulator file, and check that it is whole."""
-    if Path(path).stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over the limit of 1 GiB for an emulator file.")
+    with Path(path).open("rb") as raw:  # opened from Python, so that `training.dependencies` sees a solver read it
+        if raw.seek(0, os.SEEK_END) > MAX_FILE_BYTES:
+            raise InputError(f"{path} is over the limit of 1 GiB for an emulator file.")
     try:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}

@@ -12,8 +12,8 @@ from cosmoflash.core.blocks import band_blocks, dense_blocks
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.parameters import bounds_of
 from cosmoflash.core.portable import Array, Arrays, Band, Dense, Floats
-from cosmoflash.core.prepared import Finish, Route, as_numbers, batch_shape
 from cosmoflash.core.result import Partial
+from cosmoflash.core.route import Finish, Route
 
 
 def afresh(constants: Any) -> Any:
@@ -85,7 +85,7 @@ def trace(route: Route, finish: Finish) -> Callable[[list[Any]], Any]:
         state = jnp.stack([jnp.asarray(value, float) for value in plan.arrange(JAX, values)])
         accepted = jnp.array(True)
         for program, slots in route.stages:
-            accepted &= within(state, bounds_of(slots))
+            accepted &= within(state, plan.bounds(slots))
             state, derived = program.forward(JAX, afresh(program.weights), state)
             accepted &= within(derived, bounds_of(program.limits))
         return state * jnp.where(accepted, 1.0, jnp.nan), accepted  # a product, so that gradients are NaN too
@@ -93,26 +93,20 @@ def trace(route: Route, finish: Finish) -> Callable[[list[Any]], Any]:
     @jax.jit
     def run(*values: Array) -> tuple[Any, Array]:
         function = point
-        shape = batch_shape(plan.names, [value.shape for value in values])
+        shape = np.broadcast_shapes(*(value.shape for value in values))
         for _ in shape:
             function = jax.vmap(function)
         result, accepted = function(*(jnp.broadcast_to(value.astype(float), shape) for value in values))
         return finish(result, plan.absent), accepted
 
-    def call(values: list[Any]) -> Any:
-        arrays = [_checked(name, value) for name, value in zip(plan.names, values, strict=True)]
+    def call(arrays: list[Any]) -> Any:
+        for name, array in zip(plan.names, arrays, strict=True):
+            if not (jnp.issubdtype(array.dtype, jnp.floating) or jnp.issubdtype(array.dtype, jnp.integer)):
+                raise InputError(f"{name} must be real, not {array.dtype}.")
         result, accepted = run(*arrays)
         if not isinstance(accepted, jax.core.Tracer) and not np.all(flags := np.asarray(accepted)):
             route.interpret_row([JAX.concrete(array) for array in arrays], flags.shape, int(flags.argmin()))
-            raise InputError("a parameter lies on the edge of its range, and outside it once rounded to float32.")
+            raise InputError("a quantity lies on the edge of its range, and outside it in float32; turn on JAX's x64.")
         return result
 
     return call
-
-
-def _checked(name: str, value: Any) -> Array:
-    if not isinstance(value, jax.Array):
-        return as_numbers(name, value)
-    if not (jnp.issubdtype(value.dtype, jnp.floating) or jnp.issubdtype(value.dtype, jnp.integer)):
-        raise InputError(f"{name} must be real, not {value.dtype}.")
-    return value

@@ -9,7 +9,7 @@ from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
 from cosmoflash.inference.likelihoods import LIKELIHOODS, Joint, Likelihood
 from cosmoflash.inference.posterior import Posterior
-from cosmoflash.inference.priors import Prior
+from cosmoflash.inference.priors import Prior, PriorOrValue
 from cosmoflash.inference.sampling import Sampler
 from cosmoflash.observables.loading import shipped
 from cosmoflash.readers.documents import Section, checked, read_yaml
@@ -32,7 +32,7 @@ class Analysis(Section):
 
     format: Literal[1] = 1
     likelihoods: list[Likelihood]
-    parameters: dict[str, Prior | float] = Field(default_factory=dict)
+    parameters: dict[str, PriorOrValue] = Field(default_factory=dict)
     derived_priors: dict[str, Prior] = Field(default_factory=dict)
     emulators: dict[str, str] = Field(default_factory=dict)
     sampler: Sampler = Sampler()

@@ -1,7 +1,6 @@
 """Draws from a posterior, on disk as GetDist text beside ``summary.json``."""
 
 import json
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,13 +10,13 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 from cosmoflash.core.errors import InputError
-from cosmoflash.core.files import PathLike, replacing, require_free
+from cosmoflash.core.files import PathLike
 from cosmoflash.core.portable import Floats
+from cosmoflash.inference.fit_folder import SUMMARY, fit_folder, require_room_for_chains
 from cosmoflash.readers.arrays import read_array
 from cosmoflash.readers.chains import ROOT
 
 FORMAT = 1
-SUMMARY = "summary.json"
 _LABELS = {
     "ombh2": r"\Omega_b h^2",
     "omch2": r"\Omega_c h^2",
@@ -136,10 +135,17 @@ class Chains:
         return arviz.from_dict(**groups) if arviz.__version__.startswith("0.") else arviz.from_dict(groups)
 
     def save(self, folder: PathLike, *, overwrite: bool = False, blind: bool = False) -> None:
-        """Write the chain files, and last of all ``summary.json``. The chain files are never blinded."""
-        folder = Path(folder)
-        for name in (SUMMARY, f"{ROOT}_1.txt"):
-            require_free(folder / name, overwrite=overwrite)
+        """Write the chain files and ``summary.json``. The chain files are never blinded.
+
+        ``overwrite`` replaces an earlier fit in the folder, with its plots and checks, and never a file of the user's.
+        """
+        with fit_folder(folder) as results:
+            require_room_for_chains(results, overwrite=overwrite)
+            with results.replacing_result(last=SUMMARY) as scratch:
+                self.write_files(scratch, blind=blind)
+
+    def write_files(self, folder: Path, *, blind: bool) -> None:
+        """Write `save`'s files into an empty folder."""
         texts = {
             f"{ROOT}.paramnames": "".join(
                 f"{name}{'*' * (name not in self.bounds)}\t{label_of(name)}\n" for name in self.samples
@@ -150,18 +156,11 @@ class Chains:
             ),
             SUMMARY: json.dumps(self.summary(blind=blind), indent=2) + "\n",
         }
-        files = [folder / f"{ROOT}_{chain + 1}.txt" for chain in range(len(self.log_posterior))]
-        with ExitStack() as stack:  # every file is whole before any replaces an old one
-            for name, text in reversed(texts.items()):
-                stack.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8")
-            for chain, (file, own) in enumerate(zip(files, self.log_posterior, strict=True)):
-                np.savetxt(
-                    stack.enter_context(replacing(file)),
-                    np.column_stack([np.ones_like(own), -own, *(draws[chain] for draws in self.samples.values())]),
-                    "%.12g",
-                )
-        for stale in {*folder.glob(f"{ROOT}_[0-9]*.txt"), *folder.glob(f"{ROOT}.py_mcsamples")} - set(files):
-            stale.unlink()
+        for name, text in texts.items():
+            (folder / name).write_text(text, encoding="utf-8")
+        for chain, log_posterior in enumerate(self.log_posterior):
+            columns = [np.ones_like(log_posterior), -log_posterior, *(draws[chain] for draws in self.samples.values())]
+            np.savetxt(folder / f"{ROOT}_{chain + 1}.txt", np.column_stack(columns), "%.12g")
 
     @classmethod
     def load(cls, folder: PathLike) -> "Chains":

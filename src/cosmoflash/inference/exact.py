@@ -1,6 +1,6 @@
 """The exact codes, behind the same interface as the emulators."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy.interpolate import make_interp_spline
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Floats
-from cosmoflash.inference.theory import Folded, Point, Predict, Theory
+from cosmoflash.inference.theory import Folded, Point, Predict, Theory, highest_needed
 from cosmoflash.observables import names
 from cosmoflash.observables.projection import Sampled
 from cosmoflash.observables.terms import real_space_spectra
@@ -32,7 +32,8 @@ class GivenSpectra(Theory):
 
     def windowed(self, windows: Mapping[str, Floats]) -> Folded:
         """Return the windows themselves."""
-        size = max(int(np.flatnonzero(window.any(axis=0))[-1]) for window in windows.values()) + 1
+        given = [len(self.spectra[name]) - 1 for name in windows if name in self.spectra]
+        size = highest_needed(windows, min(given, default=self.emulator("cmb").lmax)) + 1
         matrices = [np.pad(window, ((0, 0), (0, size)))[:, :size].T for window in windows.values()]
 
         def coefficients(point: Point) -> Floats:
@@ -49,7 +50,7 @@ class Exact(GivenSpectra):
     def __init__(self, emulators: Mapping[str, Any] | None = None) -> None:
         super().__init__({}, emulators)
         self.requests: list[Request] = []
-        self.outputs: list[Mapping[str, Floats]] = []
+        self.outputs: Sequence[Mapping[str, Floats]] = []
 
     def _ask(
         self, emulator: Any, *, z: Any = (), at: float | None = None, **settings: Any
@@ -88,9 +89,9 @@ class Exact(GivenSpectra):
             name: values if name in ("hubble", "comoving_distance") else values[0] for name, values in result().items()
         }
 
-    def terms(self, model: str, sampled: Sampled, z: float, fiducial: Any) -> Callable[[Point], Floats]:
+    def terms(self, model: str, sampled: Sampled, z: float, fiducial: Any, **options: str) -> Callable[[Point], Floats]:
         """Return the solver's terms, at the wavenumbers that the emulator would use."""
-        result = self._ask(self.emulator(model), at=z, k=sampled.k.tolist(), fiducial=fiducial)
+        result = self._ask(self.emulator(model), at=z, k=sampled.k.tolist(), fiducial=fiducial, **options)
         return lambda point: sampled.apply(result()["terms"][0])
 
     def limber(self, model: str, **options: Any) -> Predict:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cosmoflash.core.errors import InputError
+from cosmoflash.core.numbers import as_numbers
 from cosmoflash.core.parameters import LARGEST
 from cosmoflash.core.portable import NUMPY, Array, Floats
 from cosmoflash.core.prepared import namespace_of
@@ -289,7 +290,7 @@ class Posterior:
             if x.keys() != set(self.names):
                 raise InputError(f"the sampled parameters are {', '.join(self.names)}.")
             x = namespace_of(*x.values()).array([x[name] for name in self.names])
-        x = x if namespace_of(x) is JAX else np.asarray(x, float)
+        x = x if namespace_of(x) is JAX else as_numbers("the parameters", x)
         if x.shape != (len(self.names),):
             raise InputError(f"expected one value for each of {', '.join(self.names)}, not shape {x.shape}.")
         return x

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 from scipy.special import ndtr, ndtri
 
 from cosmoflash.core.portable import Array, Floats, Namespace
@@ -15,6 +15,7 @@ from cosmoflash.readers.documents import Section
 End = Annotated[float, Field(allow_inf_nan=True)]
 UNIT_SPREAD = 0.35
 """About the standard deviation of any prior alone, in the coordinates of `Space`."""
+_FORMS = "one of {uniform: [low, high]}, {normal: [mean, σ]} and {log_uniform: [low, high]}"
 _FAR = 10.0  # standard deviations, at which a normal prior with one bound gets its other one
 
 
@@ -25,14 +26,19 @@ class Prior(Section):
     normal: tuple[float, float] | None = None
     log_uniform: tuple[float, float] | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _named(cls, given: Any) -> Any:
+        if not isinstance(given, dict | Prior):
+            raise ValueError(f"{given!r:.40} is no prior; give a number to fix a parameter, or {_FORMS}")
+        return given
+
     @model_validator(mode="after")
     def _proper(self) -> Self:
         if not (self.uniform or self.normal or self.log_uniform) or (
             self.log_uniform and (self.uniform or self.normal)
         ):
-            raise ValueError(
-                "a prior is a number, or one of uniform: [low, high], normal: [mean, σ], log_uniform: [low, high]"
-            )
+            raise ValueError(f"a prior is {_FORMS}")
         if not self.bounds[0] < self.bounds[1] or (self.log_uniform and self.bounds[0] <= 0):
             raise ValueError("the bounds must increase, and be positive for log_uniform")
         if self.normal and self.normal[1] <= 0:
@@ -80,6 +86,14 @@ def normal(mean: float, sigma: float, *, low: float = -math.inf, high: float = m
 def log_uniform(low: float, high: float) -> Prior:
     """Return a prior that is flat in the logarithm."""
     return Prior(log_uniform=(low, high))
+
+
+def _no_flag(given: Any) -> Any:
+    return Prior.model_validate(given) if isinstance(given, bool) else given
+
+
+PriorOrValue = Prior | Annotated[float, BeforeValidator(_no_flag)]
+"""A prior, or a number at which a parameter is fixed."""
 
 
 class Space:

@@ -5,19 +5,19 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
 from blackjax.mcmc.hmc import HMCState
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from cosmoflash.core.files import PathLike
 from cosmoflash.core.portable import NUMPY, Floats
 from cosmoflash.core.tracing import JAX
 from cosmoflash.inference import diagnostics, kernels, pathfinder
 from cosmoflash.inference.chains import Chains, mixing
-from cosmoflash.inference.checkpoint import Run
+from cosmoflash.inference.checkpoint import Progression
 from cosmoflash.inference.compiling import outermost
 from cosmoflash.inference.kernels import DRAWS_A_ROUND, Draws, Method, Walk
 from cosmoflash.inference.likelihoods.base import GIVEN_ROWS
@@ -29,6 +29,7 @@ from cosmoflash.readers.documents import Section, checked
 
 Progress = Callable[[str, int, int], None]
 """Takes the stage, the draws of each chain so far, and the draws planned."""
+MAX_DRAWS = 10**7
 _FIRST_DRAWS, _MOST_DRAWS = 500, 20_000
 _HOPELESS_R_HAT = 2
 _FURTHEST_REACH = 8
@@ -59,6 +60,12 @@ class Sampler(Section):
     start: Literal["laplace", "pathfinder"] = "laplace"
     series: bool = True
     seed: int = Field(0, ge=0)
+
+    @model_validator(mode="after")
+    def _fits_in_memory(self) -> Self:
+        if self.chains * max(self.draws or 0, self.warmup) > MAX_DRAWS:
+            raise ValueError(f"chains times draws is over the limit of {MAX_DRAWS:,}")
+        return self
 
     def method_for(self, posterior: Posterior) -> Method:
         """Return the method, or its default."""
@@ -99,7 +106,7 @@ def _first_walk(target: Straightened, gaussian: Gaussian, settings: Sampler, key
     return Walk(HMCState(*map(np.array, zip(*states, strict=True))), gaussian, kernels.fresh_tuning(0.3))
 
 
-def _reach(run: Run, gaussian: Gaussian, turn: int) -> float:
+def _reach(run: Progression, gaussian: Gaussian, turn: int) -> float:
     """Return `kernels.Stride.reach`. It changes ever more rarely, so that the chains stay valid."""
     if turn < 2:
         return 1.0
@@ -110,21 +117,26 @@ def _reach(run: Run, gaussian: Gaussian, turn: int) -> float:
 
 
 def _markov(
-    target: Straightened, gaussian: Gaussian, settings: Sampler, checkpoint: Path | None, progress: Progress
+    target: Straightened,
+    gaussian: Gaussian,
+    settings: Sampler,
+    checkpoint: Path | None,
+    progress: Progress,
+    *,
+    restart: bool,
 ) -> tuple[Draws, float]:
     posterior = target.posterior
     key = jax.random.key(settings.seed)
     warm = -(-settings.warmup // DRAWS_A_ROUND)
-    identity = repr(
-        (
-            settings,
-            posterior.priors,
-            posterior.fixed,
-            posterior.derived_priors,
-            f"{posterior.slope(gaussian.centre, gaussian.softness)[0]:.4f}",
-        )
+    identity = hashlib.sha256(repr((settings, posterior.priors, posterior.fixed, posterior.derived_priors)).encode())
+
+    def probe(positions: Floats) -> Floats:
+        parameters = constrained(posterior, target.curved(NUMPY, positions), gaussian.softness)
+        return np.c_[parameters, [target.slope(u, gaussian.softness)[0] for u in positions]]
+
+    run = Progression(
+        _first_walk(target, gaussian, settings, key), identity.hexdigest(), probe, checkpoint, restart=restart
     )
-    run = Run(_first_walk(target, gaussian, settings, key), hashlib.sha256(identity.encode()).hexdigest(), checkpoint)
     method = settings.method_for(posterior)
     advance = kernels.round_of_draws(target.unbounded, method, settings.acceptance or kernels.ACCEPTANCE[method])
     advance = advance.lower(run.walk, key, np.True_, np.float64(1)).compile()
@@ -196,7 +208,12 @@ def _chains(target: Straightened, u: Floats, log_density: Floats, facts: dict[st
 
 
 def sample(
-    posterior: Posterior, *, checkpoint: PathLike | None = None, progress: Progress = lambda *_: None, **settings: Any
+    posterior: Posterior,
+    *,
+    checkpoint: PathLike | None = None,
+    restart: bool = False,
+    progress: Progress = lambda *_: None,
+    **settings: Any,
 ) -> Chains:
     """Return chains, with their diagnostics. A seed fixes them.
 
@@ -204,6 +221,8 @@ def sample(
     ----------
     checkpoint
         An ``.npz`` file that the run saves to as it goes, and resumes from.
+    restart
+        If the checkpoint is of another analysis, or of other data, start again. By default it is refused.
     settings
         The attributes of `Sampler`.
     """
@@ -230,7 +249,9 @@ def sample(
                 "importance_ess": found.effective,
             }
         else:
-            draws, seconds = _markov(target, gaussian, sampler, Path(checkpoint) if checkpoint else None, progress)
+            draws, seconds = _markov(
+                target, gaussian, sampler, Path(checkpoint) if checkpoint else None, progress, restart=restart
+            )
             u, log_density = draws.position.swapaxes(0, 1), draws.log_density.T
             facts |= {
                 "divergences": int(draws.divergent.sum()),

@@ -12,7 +12,7 @@ from cosmoflash.core.prepared import Prepared, namespace_of
 from cosmoflash.observables import names
 from cosmoflash.observables.loading import load
 from cosmoflash.observables.physical import Physical
-from cosmoflash.observables.projection import Sampled
+from cosmoflash.observables.projection import Sampled, refuse_tail
 
 Point = Mapping[str, Array]
 """Cosmological parameters under CAMB's names, and nuisance parameters."""
@@ -28,6 +28,15 @@ class Folded(NamedTuple):
     coefficients: Callable[[Point], Array]
     matrices: list[Floats]
     offsets: list[Floats]
+
+
+def highest_needed(windows: Mapping[str, Floats], limit: int) -> int:
+    """Return the last ℓ with any weight, or ``limit`` if only a tail lies beyond it. A larger share is refused."""
+    for name, window in windows.items():
+        weight = np.abs(window[window.any(axis=1)])
+        share = (weight[:, limit + 1 :].sum(axis=1) / weight.sum(axis=1)).max()
+        refuse_tail(f"a band of {name}", share, f"the spectra's ℓ = {limit}")
+    return min(limit, max(int(np.flatnonzero(window.any(axis=0))[-1]) for window in windows.values()))
 
 
 class _Pool:
@@ -115,7 +124,7 @@ class Theory:
 
     def windowed(self, windows: Mapping[str, Floats]) -> Folded:
         """Fold each spectrum's window, shape ``(rows, lmax + 1)``, into the emulator's last linear step."""
-        lmax = max(int(np.flatnonzero(window.any(axis=0))[-1]) for window in windows.values())
+        lmax = highest_needed(windows, self.emulator("cmb").lmax)
         form = self.emulator("cmb").linear_form(list(windows), max(lmax, 2))
         cut = [
             np.pad(window, ((0, 0), (0, max(0, lmax + 1 - window.shape[1]))))[:, : lmax + 1].T
@@ -146,15 +155,15 @@ class Theory:
 
         return growth
 
-    def terms(self, model: str, sampled: Sampled, z: float, fiducial: Any) -> Callable[[Point], Array]:
+    def terms(self, model: str, sampled: Sampled, z: float, fiducial: Any, **options: str) -> Callable[[Point], Array]:
         """Return the projected multipoles of each of a model's terms, shape ``(terms, rows)``."""
 
         def prepare(**axes: Floats) -> Prepared:
-            named = self.emulator(model).prepare(fiducial=fiducial, output="terms", **axes)
+            named = self.emulator(model).prepare(fiducial=fiducial, output="terms", **options, **axes)
             shape = len(axes["z"]), -1, 3 * len(axes["k"])
             return Prepared(named.signature, named.program, lambda values, _: values.reshape(shape))
 
-        pool = self._pool((model, repr(fiducial)), prepare, k=sampled.k, z=z)
+        pool = self._pool((model, repr((fiducial, options))), prepare, k=sampled.k, z=z)
 
         def terms(point: Point) -> Array:
             spread = pool.axes["k"][:, None] == sampled.k

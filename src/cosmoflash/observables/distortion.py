@@ -65,7 +65,7 @@ def fiducial_epochs(emulator: Physical, fiducial: Any, z: Floats) -> Floats:
         return np.c_[
             z, found["hubble"] / found["H0"], found["comoving_distance"] * found["H0"] / 100 / np.maximum(z, 1e-9)
         ]
-    omegam = options.axis("fiducial", 1.0 if fiducial is None else fiducial, 0.05, 1.0, "for Ω_m")
+    omegam = options.axis("fiducial", 1.0 if fiducial is None else fiducial, 0.05, 1.0)
     if omegam.ndim:
         raise InputError("fiducial must be one Ω_m, a mapping of parameters, or None.")
     return omegam_epochs(float(omegam), z)

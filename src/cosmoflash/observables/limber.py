@@ -1,22 +1,29 @@
 """Angular spectra of galaxies and CMB lensing in the Limber approximation, with magnification."""
 
+import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.integrate import cumulative_trapezoid
 
 from cosmoflash.core.errors import InputError
+from cosmoflash.core.numbers import as_numbers, batch_shape, require_room
 from cosmoflash.core.portable import NUMPY, Array, Floats, Namespace
-from cosmoflash.core.prepared import as_numbers, namespace_of
+from cosmoflash.core.prepared import namespace_of
 from cosmoflash.core.spline import cubic_band, lagrange_band
 from cosmoflash.observables import expansion, options
+from cosmoflash.observables.distortion import omegam_epochs
 from cosmoflash.observables.loading import load
-from cosmoflash.observables.projection import TAIL, refuse_tail, tail_shares
+from cosmoflash.observables.projection import TAIL, refuse_tail, require_entries, tail_shares
+from cosmoflash.observables.redshift_quadrature import distribution, panels
 
 SPECTRA = ("gg", "kg")
 MAX_MULTIPOLE = 100_000
-_GALAXY_NODES, _LENS_NODES, _EPOCHS, _FINE = 20, 12, 6, 2001
+_TYPICAL_OMEGAM = 0.31
+_TRIAL_MULTIPOLES = 24
+_MULTIPOLE_TOLERANCE = 1e-4
+_LENS_TOLERANCE = 2e-4  # magnification is a small part of a spectrum
 
 
 class Grid(NamedTuple):
@@ -42,9 +49,9 @@ class Grid(NamedTuple):
         return cls(k, warp[0], count / np.ptp(warp), scale, fit)
 
     def sample(self, xp: Namespace, spectra: Array, k: Array) -> tuple[Array, Array]:
-        """Return row ``i`` of ``spectra`` at row ``i`` of ``k``: zero beyond the grid, and an estimate only there.
+        """Return row ``i`` of ``spectra`` at row ``i`` of ``k``, and the part of that which lies beyond the grid.
 
-        The estimate of what is dropped rises as k below the grid, and falls as k^−1.5 above it.
+        A spectrum goes on as k below the grid, and as k^−1.5 above it.
         """
         lib = xp.library
         inside = xp.minimum(xp.maximum(k, self.k[0]), self.k[-1])
@@ -55,70 +62,69 @@ class Grid(NamedTuple):
             + (size * np.arange(len(k)) % (size * len(spectra)))[:, None]
         )
         values = xp.spline(xp.matmul(spectra, self.fit).reshape(1, -1), place.ravel()).reshape(k.shape)
-        beyond = k != inside
-        return lib.where(beyond, 0, values), lib.where(
-            beyond, abs(values) * xp.minimum(k / inside, inside / k * xp.sqrt(inside / k)), 0
-        )
+        values = values * xp.minimum(k / inside, inside / k * xp.sqrt(inside / k))
+        return values, lib.where(k != inside, abs(values), 0)
 
 
-def _epochs(low: float, high: float, count: int) -> Floats:
-    """Return Chebyshev nodes in ln(1 + z)."""
-    turn = 0.5 - 0.5 * np.cos(np.pi * (np.arange(count) + 0.5) / count)
-    return np.expm1(np.log1p(low) + turn * (np.log1p(high) - np.log1p(low)))
+def _epochs(low: float, high: float) -> Floats:
+    """Return Chebyshev nodes in ln(1 + z), enough to follow a spectrum's growth."""
+    span = max(np.log1p(high) - np.log1p(low), 1e-3)
+    count = 4 + int(4 * span)
+    return np.expm1(np.log1p(high) - span * (0.5 + 0.5 * np.cos(np.pi * (np.arange(count) + 0.5) / count)))
 
 
-def _distribution(z: Any, dndz: Any, highest: float) -> tuple[Floats, Floats]:
-    """Return a fine grid over the distribution's support, and the normalised dN/dz on it.
-
-    That is linear between the given points.
-    """
-    z, dndz = options.axis("z", z, 0, 1e3).ravel(), as_numbers("dndz", dndz)
-    if (
-        dndz.shape != z.shape
-        or len(z) < 2
-        or len(np.unique(z)) < len(z)
-        or not (np.isfinite(dndz).all() and dndz.sum() > 0)
-    ):
-        raise InputError("z and dndz must be equally long lists, with distinct redshifts and a finite, positive total.")
-    order = np.argsort(z)
-    z, dndz = z[order], dndz[order]
-    used = np.flatnonzero(dndz)
-    fine = np.linspace(z[max(used[0] - 1, 0)], z[min(used[-1] + 1, len(z) - 1)], 10 * _FINE)
-    mass = cumulative_trapezoid(np.interp(fine, z, dndz), fine, initial=0)
-    refuse_tail("dN/dz", 1 - np.interp(highest, fine, mass) / mass[-1], f"the model's z = {highest:g}")
-    low = fine[(mass / mass[-1] > 1e-6).argmax() - 1]
-    high = fine[(mass / mass[-1] > 1 - 1e-6).argmax()]
-    fine = np.linspace(max(low, 1e-4), min(high, highest), _FINE)
-    return fine, np.interp(fine, z, dndz) / mass[-1]
+def _evolution(epochs: Floats, z: Floats) -> Floats:
+    """Return the map from spectra at the epochs to those at ``z``, shape ``(len(z), len(epochs))``."""
+    return lagrange_band(np.log1p(epochs), np.log1p(z), len(epochs)).dense().T
 
 
-def _multipole_maps(ell: Any, windows: Mapping[str, Any] | None) -> tuple[Floats, dict[str, Floats]]:
-    """Return the multipoles to compute, and each spectrum's map from them to its rows."""
+def _typical_geometry(z: Floats) -> tuple[Floats, Floats]:
+    """Return χ in Mpc/h and E(z), in a cosmology that is near enough to place nodes by."""
+    _, rate, distance_over_z = omegam_epochs(_TYPICAL_OMEGAM, z).T
+    return z * distance_over_z, rate
+
+
+def _trial_integrands(ell: Floats, z: Floats) -> Floats:
+    """Return P(k)/χ² for a spectrum with rough acoustic peaks, in two phases; shape ``(len(z), 2 * len(ell))``."""
+    chi = _typical_geometry(z)[0][:, None]
+    k = (ell + 0.5) / chi
+    smooth = k / (1 + (k / 0.018) ** 2) ** 1.2 / (chi * (1 + z[:, None])) ** 2
+    peaks = 0.06 * k**2 / (k**2 + 0.03**2) * np.exp(-((k / 0.2) ** 2))
+    return np.hstack([smooth * (1 + peaks * wave(105 * k)) for wave in (np.sin, np.cos)])
+
+
+def _multipoles_used(ell: Any, windows: Mapping[str, Any] | None) -> tuple[Floats, dict[str, Floats] | None]:
+    """Return the multipoles that count, and any windows on them."""
     if (ell is None) == (windows is None):
         raise InputError("give either the multipoles `ell` or the band-power `windows`.")
     if windows is None:
-        wanted = options.axis("ell", ell, 1, MAX_MULTIPOLE).ravel()
-        full, used = None, wanted
-    else:
-        full = {name: np.atleast_2d(as_numbers(f"the {name} window", window)) for name, window in windows.items()}
-        if (
-            not full
-            or not full.keys() <= set(SPECTRA)
-            or any(own.ndim > 2 or own.shape[1] > MAX_MULTIPOLE or not np.isfinite(own).all() for own in full.values())
-        ):
-            raise InputError("windows must map gg, kg or both to finite matrices, with a column for each ℓ from 0.")
-        falling = [tail_shares(own / (1 + np.arange(own.shape[1]) / 100)) for own in full.values()]
-        used = np.arange(max(8, *((share > 0.01 * TAIL).sum() for share in falling)), dtype=float)
-    fine = np.linspace(used.min(), used.max(), 20_000)
+        return options.axis("ell", ell, 1, MAX_MULTIPOLE).ravel(), None
+    full = {name: np.atleast_2d(as_numbers(f"the {name} window", window)) for name, window in windows.items()}
+    require_entries(max((window.size for window in full.values()), default=0), "a window")
+    if (
+        not full
+        or not full.keys() <= set(SPECTRA)
+        or any(own.ndim > 2 or own.shape[1] > MAX_MULTIPOLE or not np.isfinite(own).all() for own in full.values())
+    ):
+        raise InputError("windows must map gg, kg or both to finite matrices, with a column for each ℓ from 0.")
+    falling = [tail_shares(own / (1 + np.arange(own.shape[1]) / 100)).max(axis=0) for own in full.values()]
+    return np.arange(max(8, *((share > 0.01 * TAIL).sum() for share in falling)), dtype=float), full
+
+
+def _multipole_nodes(used: Floats, z: Floats, weights: Floats) -> Floats:
+    """Return multipoles between which C_ℓ can be interpolated. A thin slice keeps its acoustic peaks, so needs more."""
+    fine = np.geomspace(used.min() + 3, used.max() + 3, 5000) - 3
     warp = 3 * np.log(fine + 3) + np.arctan(fine / 700) * 700 / 14
-    nodes = np.interp(np.linspace(warp[0], warp[-1], max(6, int(np.ptp(warp)) + 2)), warp, fine)
-    if len(used) <= len(nodes):
-        nodes, spread = used, np.eye(len(used))
-    else:
-        spread = lagrange_band(nodes, used).dense()
-    if full is None:
-        return nodes, dict.fromkeys(SPECTRA, spread)
-    return nodes, {name: spread[:, : own.shape[1]] @ own[:, : len(used)].T for name, own in full.items()}
+    distinct = np.unique(used)
+    for density in (0.5, 0.7, 1, 1.5, 2, 3, 5, 8):
+        both = np.interp(np.linspace(warp[0], warp[-1], 2 * max(6, int(density * np.ptp(warp)) + 2) - 1), warp, fine)
+        if len(distinct) <= len(nodes := both[::2]):
+            return distinct
+        spectra = (weights @ _trial_integrands(both, z)).reshape(-1, len(both))
+        between = NUMPY.dot(spectra[:, ::2], lagrange_band(nodes, both[1::2]))
+        if np.abs(between / spectra[:, 1::2] - 1).max() < _MULTIPOLE_TOLERANCE:
+            break
+    return nodes
 
 
 class Limber:
@@ -132,7 +138,7 @@ class Limber:
     tracer
         A `cleft` or `heft` emulator.
     z, dndz
-        The redshift distribution, in any normalisation.
+        The redshift distribution, in any normalisation. It is linear between its points, and a repeated z is a step.
     ell, windows
         The multipoles; or a mapping from ``gg`` and ``kg`` to band-power windows with a column for each ℓ from 0.
     z_eff
@@ -155,33 +161,40 @@ class Limber:
         kind: str = "hmcode",
     ) -> None:
         matter = matter or load("matter")
-        fine, density = _distribution(z, dndz, min(tracer.z_range[1], matter.z_range[1]))
-        self.ell, self.maps = _multipole_maps(ell, windows)
-        # All that multiplies dN/dz is smooth, so each integral is a fixed weight on a few interpolation nodes.
-        self.z = np.linspace(fine[0], fine[-1], _GALAXY_NODES + int(12 * np.ptp(fine)))
-        step = np.gradient(fine) * np.r_[0.5, np.ones(len(fine) - 2), 0.5]
-        spread = lagrange_band(self.z, fine, 4).dense() * step
-        self.once, self.twice = spread @ density, spread @ density**2
-        nodes, weights = expansion.gauss(_LENS_NODES + int(6 * fine[-1]))
-        self.lens_z, self.lens_step = fine[-1] * nodes, fine[-1] * weights
-        self.behind = (spread * density) @ (fine[:, None] > np.append(self.z, self.lens_z))
+        rule = distribution(z, dndz, min(tracer.z_range[1], matter.z_range[1]))
+        used, windows = _multipoles_used(ell, windows)
+        trials = partial(_trial_integrands, np.geomspace(used.min() + 1, used.max() + 1, _TRIAL_MULTIPOLES) - 1)
+        chi, rate = _typical_geometry(rule.z)
+        mass = rule.step * rule.density
+        kernel = chi * (1 + rule.z)
+        efficiency = kernel * (rule.behind(1.0) - chi * rule.behind(1 / chi))
+        near = panels(rule.z, np.array([mass * rule.density * rate, mass * kernel]), trials)
+        far = panels(rule.z, (rule.step * efficiency * kernel / rate)[None], trials, _LENS_TOLERANCE)
+        self.z, self.lens_z = near.z, far.z
+        self.once, self.twice = near.weights(rule.z, np.array([mass, mass * rule.density]))
+        self.behind = near.weights(rule.z, mass * (rule.z > self.lens_z[:, None]))
+        self.pairs, self.lens_pairs = (
+            front.weights(rule.z, masses * near.behind_each(rule)).T
+            for front, masses in ((near, mass), (far, rule.step))
+        )
+        self.ell = _multipole_nodes(used, self.z, np.array([self.once, self.twice]))
+        require_entries(len(self.ell) * len(used), "the map to these multipoles")
+        spread = lagrange_band(self.ell, used).dense()
+        self.maps = (
+            dict.fromkeys(SPECTRA, spread)
+            if windows is None
+            else {name: spread[:, : own.shape[1]] @ own[:, : len(used)].T for name, own in windows.items()}
+        )
         if isinstance(z_eff, str):
             options.choice("z_eff", z_eff, ("mean",))
-            rate = np.sqrt(0.31 * (1 + fine) ** 3 + 0.69)
-            weight = (
-                density**2
-                * rate
-                / (cumulative_trapezoid(1 / rate, fine, initial=0) + fine[0] / (1 + 0.23 * fine[0])) ** 2
-            )
-            z_eff = float(np.average(fine, weights=weight))
-        self.epochs = _epochs(fine[0], fine[-1], _EPOCHS) if z_eff is None else np.array([z_eff])
-        self.lens_epochs = _epochs(0, fine[-1], _EPOCHS)
-        self.evolve = (
-            lagrange_band(np.log1p(self.epochs), np.log1p(self.z), _EPOCHS).dense().T
+            z_eff = float(np.average(rule.z, weights=mass * rule.density * rate / chi**2))
+        self.epochs = (
+            _epochs(self.z[0], self.z[-1])
             if z_eff is None
-            else np.ones((1, 1))
+            else options.axis("z_eff", z_eff, *tracer.z_range).reshape(1)
         )
-        self.lens_evolve = lagrange_band(np.log1p(self.lens_epochs), np.log1p(self.lens_z), _EPOCHS).dense().T
+        self.lens_epochs = _epochs(0, self.lens_z[-1])
+        self.evolve, self.lens_evolve = _evolution(self.epochs, self.z), _evolution(self.lens_epochs, self.lens_z)
         self.grid = Grid.spanning(tracer.k_range, 4, 0.03)
         self.lens_grid = Grid.spanning(matter.k_range, 3, 0.05)
         self.tracer = tracer.prepare(k=self.grid.k, z=self.epochs)
@@ -194,35 +207,37 @@ class Limber:
         """Return the rows for one cosmology, and the largest share of a row that lies beyond the models' range of k."""
         h, count = found["H0"] / 100, len(self.z)
         # Views, for the reason in `cosmoflash.core.tracing.afresh`.
-        once, twice, lens_step = self.once[:], self.twice[:], self.lens_step[:]
+        once, twice = self.once[:], self.twice[:]
         chi = found["comoving_distance"] * h
         rate = found["hubble"] / (h * 100 * expansion.HUBBLE_LENGTH)  # in Mpc/h, and dz/dχ
         lens = 1.5 * found["omegam"] / expansion.HUBBLE_LENGTH**2 * (1 + np.append(self.z, self.lens_z)) * chi
         kappa = lens * (1 - chi / (1e3 * found["DAstar"] * h))
-        magnify = (5 * slope - 2) * lens * (self.behind.sum(axis=0) - chi * xp.matmul(1 / chi[:count], self.behind))
+        strength = (5 * slope - 2) * lens
+
+        def magnified(behind: Floats, rows: slice) -> Array:
+            """Return the magnification kernel at some nodes, given the weights of the galaxies behind each."""
+            return strength[rows] * (behind.sum(axis=1) - chi[rows] * xp.matmul(behind, 1 / chi[:count]))
+
         k = (self.ell + 0.5) / chi[:, None]
         gg, gm = (self.grid.sample(xp, xp.matmul(self.evolve, galaxies[name]), k[:count]) for name in ("gg", "gm"))
         mm = self.lens_grid.sample(xp, xp.exp(xp.matmul(self.lens_evolve, xp.log(matter))), k[count:])
         near = 1 / chi[:count] ** 2
-        far = lens_step * magnify[count:] / (rate[count:] * chi[count:] ** 2)
+        far = magnified(self.lens_pairs, slice(count, None)) / (rate[count:] * chi[count:] ** 2)
         terms = {
             "gg": [
                 (twice * rate[:count] * near, gg),
-                (2 * once * magnify[:count] * near, gm),
-                (far * magnify[count:], mm),
+                (2 * magnified(self.pairs, slice(count)) * near, gm),
+                (far * magnified(self.behind, slice(count, None)), mm),
             ],
             "kg": [(once * kappa[:count] * near, gm), (far * kappa[count:], mm)],
         }
         rows, shares = {}, []
         for name, to_rows in self.maps.items():
-            kept, dropped = (
+            whole, beyond = (
                 sum(xp.matmul(weight, spectrum[part]) for weight, spectrum in terms[name]) for part in (0, 1)
             )
-            rows[name] = xp.matmul(kept, to_rows)
-            shares.append(
-                abs(xp.matmul(dropped, to_rows))
-                / (xp.matmul(abs(kept), np.abs(to_rows)) + xp.matmul(abs(dropped), np.abs(to_rows)))
-            )
+            rows[name] = xp.matmul(whole, to_rows)
+            shares.append(abs(xp.matmul(beyond, to_rows)) / xp.matmul(abs(whole), np.abs(to_rows)))
         return rows, xp.concatenate(shares).max()
 
     def __call__(self, parameters: Mapping[str, Any], /) -> dict[str, Array]:
@@ -231,7 +246,13 @@ class Limber:
         xp = namespace_of(*parameters.values())
         slope = parameters.get("s_mag", 0.4)
         if namespace_of(slope) is NUMPY:
-            options.axis("s_mag", np.ravel(as_numbers("s_mag", slope)), -10, 10)
+            slope = as_numbers("s_mag", slope)
+            options.axis("s_mag", np.append(slope, 0), -10, 10)
+        shape = batch_shape(tuple(parameters), [np.shape(value) for value in parameters.values()])
+        require_room(math.prod(shape) * sum(to_rows.shape[1] for to_rows in self.maps.values()))
+        if not math.prod(shape):
+            self.tracer(point)  # refuses a wrong name
+            return {name: xp.library.zeros((*shape, to_rows.shape[1])) for name, to_rows in self.maps.items()}
         galaxies = self.tracer(point)
         matter = self.matter(point)
         found = self.background(point)

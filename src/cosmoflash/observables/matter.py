@@ -155,7 +155,7 @@ class InK(Physical):
 
     def _projected(self, projection: "Projection", **options: Any) -> Prepared:
         sampled = projection.sampled(self.k_range, isotropic=True)
-        return self.prepare(k=sampled.k, **options).then(sampled.apply)
+        return self.prepare(k=sampled.k, **options).then(sampled.apply, sampled.result_size(options.get("z")))
 
     def power(self, kind: str) -> Power:
         """Return the constants of one kind of matter spectrum."""

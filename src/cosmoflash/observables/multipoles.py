@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cosmoflash.core.portable import Array, Band, Floats
-from cosmoflash.core.prepared import Finish, Prepared
+from cosmoflash.core.prepared import Prepared
+from cosmoflash.core.route import Finish
 
 SPECTRA = ("tt", "te", "ee", "bb", "pp")
 

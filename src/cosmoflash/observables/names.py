@@ -36,8 +36,8 @@ ALIASES = {
     "Neff": Alias("nnu"),
 }
 STAND_INS = {
-    "thetastar": ("H0", Parameter("thetastar", 0.004, 0.02)),
-    "cosmomc_theta": ("H0", Parameter("cosmomc_theta", 0.004, 0.02)),
+    "thetastar": ("H0", Parameter("thetastar", 0.004, 0.02, "rad")),
+    "cosmomc_theta": ("H0", Parameter("cosmomc_theta", 0.004, 0.02, "rad")),
     "omegam": ("omch2", Parameter("omegam", 0.05, 1.1)),
     "sigma8": ("logA", Parameter("sigma8", 0.02, 4.0)),
 }

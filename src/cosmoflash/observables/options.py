@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from cosmoflash.core.errors import InputError, OutOfRangeError
+from cosmoflash.core.numbers import FLOAT32_ROUNDING, as_real, is_float32
 from cosmoflash.core.portable import Floats
-from cosmoflash.core.prepared import as_numbers
 
 MAX_POINTS = 10**7
 """The most values, over all redshifts and wavenumbers, that one cosmology may ask for."""
@@ -17,29 +17,33 @@ ROUNDING = 1e-9
 
 def axis(name: str, values: Any, low: float, high: float, unit: str = "") -> Floats:
     """Return a copy of a number or of a list of them, all inside a range. A number stays zero-dimensional."""
-    array = np.array(as_numbers(name, values))
-    if array.ndim > 1 or not 0 < array.size <= MAX_POINTS:
+    given = as_real(name, values, unit)
+    if given.ndim > 1 or not 0 < given.size <= MAX_POINTS:
         raise InputError(
-            f"{name} must be a number or a list of 1 to {MAX_POINTS:,} numbers; it has shape {array.shape}."
+            f"{name} must be a number or a list of 1 to {MAX_POINTS:,} numbers; it has shape {given.shape}."
         )
-    outside = ~((array >= low - ROUNDING * abs(low)) & (array <= high + ROUNDING * abs(high)))
+    array, slack = given.astype(float), FLOAT32_ROUNDING if is_float32(given) else ROUNDING
+    outside = ~((array >= low - slack * abs(low)) & (array <= high + slack * abs(high)))
     if outside.any():
         raise OutOfRangeError(
-            f"{name}={array[outside][0]:g} is outside the model's range [{low:g}, {high:g}]{' ' * bool(unit)}{unit}; "
-            "nothing is extrapolated."
+            f"{name}={array[outside][0]:.10g} is outside the model's range [{low:g}, {high:g}]"
+            f"{f' {unit}' * bool(unit)}; nothing is extrapolated."
         )
-    return array
+    return np.clip(array, low, high, out=array)
 
 
 def grid(k: Any, z: Any, k_range: tuple[float, float], z_range: tuple[float, float]) -> tuple[Floats, Floats]:
     """Return checked wavenumbers and redshifts."""
     wavenumbers = axis("k", k, *k_range, "h/Mpc")
     redshifts = axis("z", z, *z_range)
-    if wavenumbers.size * redshifts.size > MAX_POINTS:
-        raise InputError(
-            f"{redshifts.size} redshifts by {wavenumbers.size} wavenumbers is over the limit of {MAX_POINTS:,}."
-        )
+    require_points(redshifts.size, wavenumbers.size)
     return wavenumbers, redshifts
+
+
+def require_points(redshifts: int, wavenumbers: int) -> None:
+    """Refuse a grid that is too large."""
+    if redshifts * wavenumbers > MAX_POINTS:
+        raise InputError(f"{redshifts} redshifts by {wavenumbers} wavenumbers is over the limit of {MAX_POINTS:,}.")
 
 
 def highest_multipole(lmax: Any, limit: int) -> int:

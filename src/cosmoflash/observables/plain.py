@@ -184,7 +184,7 @@ class Plain(Emulator):
                 }
             return result | {self.axis: points.copy()} if self.axis else result
 
-        return Prepared(self.signature, Program(*self._forward()), finish)
+        return Prepared(self.signature, Program(*self._forward()), finish, ends[-1] // max(stored, 1) * len(points))
 
 
 class Taylor(Plain):
@@ -217,7 +217,9 @@ class PlainCMB(Plain):
         ell = np.arange(options.highest_multipole(lmax, self.lmax) + 1.0)
         band, count = self.resampling(np.maximum(ell, 2)), len(self.shapes)
         rows = Prepared(
-            self.signature, Program(*self._forward()), lambda values, _: values.reshape(*values.shape[:-2], count, -1)
+            self.signature,
+            Program(*self._forward()),
+            lambda values, _: values.reshape(*values.shape[:-2], count, values.shape[-1] // count),
         )
         return rows, band._replace(values=band.values * (ell >= 2)[:, None])
 
@@ -228,7 +230,10 @@ class PlainCMB(Plain):
         band, finish = final_step(band, self.spectra, ell_factor=ell_factor)
         if self.attributes.get("chebyshev") or len(self.grid) < self.lmax - 1:
             matrix = Dense(band.dense()) if self.attributes.get("chebyshev") else band
-            return rows.then(lambda values: finish(namespace_of(values).dot(values, matrix), absent))
+            return rows.then(
+                lambda values: finish(namespace_of(values).dot(values, matrix), absent),
+                len(self.shapes) * len(band.first),
+            )
         # Every multipole is stored, so the network's own last step can put each one in its place.
         function, w = self._forward()
         picked = (

@@ -15,6 +15,7 @@ from cosmoflash.observables.expansion import Densities
 from cosmoflash.observables.frame import position
 from cosmoflash.observables.matter import InK
 from cosmoflash.observables.names import AFTER_COSMOLOGY, RSD_BIAS, WA, W
+from cosmoflash.observables.resummation import Resummation, resummation_of, resummed
 from cosmoflash.observables.tables import AMPLITUDE, LOOP_TERMS, Tables
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ class Weights(NamedTuple):
         Rows of the identity, to keep the tables apart; or only its last row, to sum them with the bias.
     stochastic
         1, or 0 to leave out the terms that vanish in a correlation function.
+    linear_counterterms
+        Whether the counterterms multiply the resummed linear spectrum, or Zel'dovich's in redshift space.
     """
 
     tables: Tables
@@ -49,6 +52,8 @@ class Weights(NamedTuple):
     separate: Floats
     templates: bool
     stochastic: float
+    linear_counterterms: bool
+    resummation: Resummation
 
 
 @elementwise
@@ -57,10 +62,10 @@ def _product(xp: Namespace, table: Array, linear: Array, scale: Array) -> Array:
 
 
 @elementwise
-def _total(xp: Namespace, loops: Array, zeldovich: Array, k: Array, mu2: Array, alpha: Any, noise: Any) -> Array:
+def _total(xp: Namespace, loops: Array, shape: Array, k: Array, mu2: Array, alpha: Any, noise: Any) -> Array:
     counter = alpha[0] + mu2 * (alpha[1] + mu2 * (alpha[2] + mu2 * alpha[3]))
     along = k * k * mu2
-    return loops + counter * k * k * zeldovich + noise[0] + along * (noise[1] + along * noise[2])
+    return loops + counter * k * k * shape + noise[0] + along * (noise[1] + along * noise[2])
 
 
 @elementwise
@@ -69,8 +74,8 @@ def _lagrange(xp: Namespace, mu2: Array, c0: Array, c1: Array, c2: Array, c3: Ar
 
 
 @jitable
-def _templates(xp: Namespace, zeldovich: Array, k: Array, mu2: Array, noise: Array) -> Array:
-    counter, along = k * k * zeldovich, k * k * mu2
+def _templates(xp: Namespace, shape: Array, k: Array, mu2: Array, noise: Array) -> Array:
+    counter, along = k * k * shape, k * k * mu2
     flat = noise + 0.0 * k
     return xp.concatenate(
         (
@@ -110,17 +115,20 @@ def _at_epoch(
 
     volume = 1.0 / (apar * aperp * aperp)
     linear = matter.sample(xp, power.frame, curve, k, ruler)
-    zeldovich = _product(xp, ratios[-1], linear, volume)
     each_mu2 = xp.outer(mu2, where.ones).ravel()
+    if w.linear_counterterms:
+        shape = _product(xp, resummed(xp, w.resummation, power, curve, ruler, linear, k, each_mu2, f), 1.0, volume)
+    else:
+        shape = _product(xp, ratios[-1], linear, volume)
     noise = w.stochastic * volume
     if len(mix) == 2:
         alpha = theta[ALPHA0], theta[ALPHA0 + 1], theta[ALPHA0 + 2], theta[ALPHA0 + 3]
         shot = noise * theta[SN0], noise * theta[SN0 + 1], noise * theta[SN0 + 2]
-        rows = _total(xp, _product(xp, ratios[0], linear, volume), zeldovich, k, each_mu2, alpha, shot)
+        rows = _total(xp, _product(xp, ratios[0], linear, volume), shape, k, each_mu2, alpha, shot)
     else:
         rows = _product(xp, ratios[:-1], xp.outer(w.units, linear), volume).ravel()
     if w.templates:
-        rows = xp.concatenate((rows, _templates(xp, zeldovich, k, each_mu2, noise)))
+        rows = xp.concatenate((rows, _templates(xp, shape, k, each_mu2, noise)))
     return distortion.project(xp, where, rows), xp.concatenate((growth[expansion.SIGMA8_CB :][:1], reach))
 
 
@@ -146,16 +154,29 @@ class RSD(InK):
 
     def _projected(self, projection: "Projection", **options: Any) -> Prepared:
         sampled = projection.sampled(self.k_range, distorted=options.get("fiducial") is not None)
-        contact = {"stochastic": False} if projection.separations is not None else {}
-        return self.prepare(k=sampled.k, **options, **contact).then(sampled.apply)
+        contact = {"stochastic": False} if projection.in_separation else {}
+        return self.prepare(k=sampled.k, **options, **contact).then(
+            sampled.apply, sampled.result_size(options.get("z"))
+        )
 
-    def _prepare(self, *, k: Any, z: Any, fiducial: Any, output: str = "total", stochastic: bool = True) -> Prepared:
+    def _prepare(
+        self,
+        *,
+        k: Any,
+        z: Any,
+        fiducial: Any,
+        output: str = "total",
+        stochastic: bool = True,
+        counterterms: str = "zeldovich",
+    ) -> Prepared:
         """Give the multipoles at observed wavenumbers in h/Mpc.
 
         ``output="terms"`` gives a dictionary of the multipoles that each product of biases multiplies.
+        ``counterterms="linear"`` makes them k²µ²ⁿ times the linear spectrum with damped peaks, as in Eulerian theory.
         """
         options.choice("output", output, ("total", "terms"))
         options.choice("stochastic", stochastic, (True, False))
+        options.choice("counterterms", counterterms, ("zeldovich", "linear") if self.linear_terms else ("zeldovich",))
         k, z = options.grid(k, z, self.k_range, self.z_range)
         own, nodes = tables.read_tables(self), np.square(self.attributes["mu"])
         span = own.head.basis.values.shape[1] // len(nodes)
@@ -168,6 +189,8 @@ class RSD(InK):
             np.eye(len(LOOP_TERMS) + 1)[[*range(len(self.loop_terms) * (output == "terms")), -1]],
             output == "terms" and bool(self.linear_terms),
             float(stochastic),
+            counterterms == "linear",
+            resummation_of(own.power.frame, own.power.heads[0].basis.values.shape[-1]),
         )
         limits = (self.dark_energy, *(AMPLITUDE, *distortion.reach_limits(*self.attributes["table_k_range"])) * z.size)
         program = Program(forward, weights, limits)

@@ -1,14 +1,19 @@
-"""YAML files with checked keys."""
+"""YAML 1.2 files, and the sections of checked keys that they hold."""
 
-import re
+import io
+import math
+import warnings
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
 
-import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml.constructor import DuplicateKeyError
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
+from cosmoflash.readers.faults import explain
+from cosmoflash.readers.text import require_text
 
 MAX_BYTES = 2**20
 MAX_VALUES = 100_000
@@ -16,15 +21,41 @@ MAX_DEPTH = 20
 Model = TypeVar("Model", bound=BaseModel)
 
 
-class Section(BaseModel):
-    """A frozen part of a document. It refuses unknown keys, and takes known ones in any letter case."""
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
+
+
+class _PlainErrors(ModelMetaclass):
+    """Makes a section that is built in Python raise as one that is read from a file does."""
+
+    def __call__(cls, /, *arguments: Any, **settings: Any) -> Any:
+        try:
+            return super().__call__(*arguments, **settings)
+        except ValidationError as error:
+            raise InputError(f"{cls.__name__}: {explain(error, settings)}") from None
+
+
+class Section(BaseModel, metaclass=_PlainErrors):
+    """A frozen part of a document. It refuses unknown keys, and takes known keys and choices in any letter case."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
     def _lower_case(cls, given: Any) -> Any:
-        return lower_keys(given) if isinstance(given, dict) else given
+        if not isinstance(given, dict):
+            return given
+        words = {name for name, field in cls.model_fields.items() if _is_choice(field.annotation)}
+        return {
+            key: value.lower() if key in words and isinstance(value, str) else value
+            for key, value in lower_keys(given).items()
+        }
+
+
+def _is_choice(annotation: Any) -> bool:
+    return Literal in map(get_origin, (annotation, *get_args(annotation)))
 
 
 def lower_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
@@ -35,53 +66,65 @@ def lower_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
     return lowered
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads ``1e-9`` as a number, as YAML 1.2 does, and refuses repeated keys and deep nesting."""
+def _yaml() -> YAML:
+    return YAML(typ="safe", pure=True)  # the C parser knows only YAML 1.1
 
-    depth = 0
 
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
+def _require_limits(content: bytes) -> None:
+    """Refuse a document that is too deep or too large, in which an alias counts each time that it is used."""
+    count, open_nodes, sizes = 0.0, [], dict[str, float]()
+    for event in _yaml().parse(content):
+        if isinstance(event, events.CollectionStartEvent):
+            open_nodes.append((event.anchor, count))
+            sizes[event.anchor] = math.inf  # until it ends, an alias to it would hold itself
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, start = open_nodes.pop()
+            sizes[anchor] = count - start
+        if isinstance(event, events.NodeEvent):
+            count += sizes.get(event.anchor, 1) if isinstance(event, events.AliasEvent) else 1
+        if len(open_nodes) > MAX_DEPTH:
             raise InputError(f"it is nested more than {MAX_DEPTH} deep")
-        node = super().compose_node(parent, index)
-        self.depth -= 1
-        return node
-
-    def construct_document(self, node: Any) -> Any:
-        pending, count = [node], 0
-        while pending:  # an alias counts each time that it is used
-            if (count := count + 1) > MAX_VALUES:
-                raise InputError(f"it holds more than {MAX_VALUES:,} values")
-            current = pending.pop()
-            if isinstance(current, yaml.MappingNode):
-                seen: set[str] = set()
-                for key, value in current.value:
-                    if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                        raise InputError(f"line {key.start_mark.line + 1} repeats the key {key.value!r}")
-                    seen.add(key.value if isinstance(key, yaml.ScalarNode) else "")
-                    pending += [key, value]
-            elif isinstance(current, yaml.SequenceNode):
-                pending += current.value
-        return super().construct_document(node)
-
-
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
-)
+        if count > MAX_VALUES:
+            raise InputError(f"it holds more than {MAX_VALUES:,} values")
 
 
 def read_yaml(path: PathLike) -> dict[str, Any]:
     """Return the mapping in a YAML file, with its top-level keys in lower case."""
-    if Path(path).stat().st_size > MAX_BYTES:
+    with Path(path).open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
         raise InputError(f"{path} is over the limit of 1 MiB for a YAML file.")
+    require_text(path, content)
     try:
-        document = yaml.load(Path(path).read_bytes(), _Loader)
+        _require_limits(content)
+        with warnings.catch_warnings(action="ignore"):  # about an anchor that is defined again, which YAML allows
+            document = _yaml().load(content)
         if not isinstance(document, dict):
             raise InputError("it must be a mapping of keys to values")
         return lower_keys(document)
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {' '.join(str(error).split())}.") from None
+    except DuplicateKeyError as error:
+        key = str(error.problem).split('"')[1]
+        raise InputError(f"cannot read {path}: line {error.problem_mark.line + 1} repeats the key {key!r}.") from None
+    except (YAMLError, ValueError, TypeError, AssertionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = f"line {mark.line + 1}: {error.problem}" if mark else str(error)  # type: ignore[union-attr]
+        raise InputError(f"cannot read {path}: {' '.join(cause.split())}.") from None
+
+
+def yaml_text(document: dict[str, Any]) -> str:
+    """Return a document as `read_yaml` reads it back."""
+    writer, text = _yaml(), io.StringIO()
+    writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    writer.representer.add_multi_representer(object, _plain)
+    writer.dump(document, text)
+    return text.getvalue()
+
+
+def _plain(representer: Any, value: Any) -> Any:
+    """Represent a NumPy array or number."""
+    if not hasattr(value, "tolist"):
+        raise InputError(f"{value!r:.60} cannot be written in a YAML file.")
+    return representer.represent_data(value.tolist())
 
 
 def checked(kind: type[Model], document: Any, source: object, context: Any = None) -> Model:
@@ -89,18 +132,4 @@ def checked(kind: type[Model], document: Any, source: object, context: Any = Non
     try:
         return kind.model_validate(document, context=context)
     except ValidationError as error:
-        faults = [
-            ": ".join(
-                filter(
-                    None,
-                    (
-                        ".".join(map(str, fault["loc"])),
-                        "unknown key"
-                        if fault["type"] == "extra_forbidden"
-                        else fault["msg"].removeprefix("Value error, "),
-                    ),
-                )
-            )
-            for fault in error.errors()[:3]
-        ]
-        raise InputError(" ".join(f"{source}: {'; '.join(faults)}".split())) from None
+        raise InputError(f"{source}: {explain(error, document)}") from None

@@ -6,11 +6,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pooch
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.readers.folder import data_folder
 
 SOURCES = Path(__file__).parent / "sources.json"
+_RETRIES = Retry(
+    total=4,
+    connect=0,
+    status_forcelist=(429, *range(500, 600)),
+    backoff_factor=0.5,
+    retry_after_max=60,
+    raise_on_status=False,
+)
 
 
 class Remote(NamedTuple):
@@ -39,6 +50,24 @@ def data_sets() -> dict[str, list[Remote]]:
     }
 
 
+def _fetch(url: str, path: str, _: object) -> None:
+    """Download one file for `pooch`, and try again while the server is busy or failing."""
+    with requests.Session() as session:
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=_RETRIES))
+        with session.get(url, stream=True, timeout=30) as response, Path(path).open("wb") as file:
+            response.raise_for_status()
+            file.writelines(response.iter_content(2**16))
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        return f"the server answered with status {error.response.status_code}"
+    if isinstance(error, requests.ConnectionError | requests.Timeout):
+        return "the server cannot be reached"
+    return "its checksum is wrong" if "SHA256" in str(error) else " ".join(str(error).split())
+
+
 def download(name: str, *, mirror: str | None = None, progress: Callable[[int, int], None] = lambda *_: None) -> None:
     """Fetch the files of a set that the data folder lacks. ``mirror`` is a server laid out as that folder is."""
     sets = data_sets()
@@ -56,13 +85,10 @@ def download(name: str, *, mirror: str | None = None, progress: Callable[[int, i
         if path.exists():
             raise InputError(f"{path} differs from the published file; move it away to fetch that one.")
         try:
-            pooch.retrieve(
-                file.url, f"sha256:{file.sha256}", path.name, path.parent, downloader=pooch.HTTPDownloader(timeout=30)
-            )
+            pooch.retrieve(file.url, f"sha256:{file.sha256}", path.name, path.parent, downloader=_fetch)
         except (OSError, ValueError) as error:
-            cause = "its checksum is wrong" if "SHA256" in str(error) else type(error).__name__
             listed = "".join(f"\n  {own.url}\n    -> {data_folder() / own.name}" for own in missing[done:])
             raise InputError(
-                f"cannot fetch {file.url} ({cause}). Fetch these files elsewhere, and put them here:{listed}"
+                f"cannot fetch {file.url} ({_cause(error)}). Fetch these files elsewhere, and put them here:{listed}"
             ) from None
     progress(len(missing) or 1, len(missing) or 1)

@@ -141,7 +141,7 @@ def read_network(package: str, path: Path) -> Foreign:
     readers = {"capse": _capse, "emulatelss": _emulatelss, "cosmopower": _cosmopower}
     if package not in readers:
         raise InputError(f"{package!r} is not one of {', '.join(readers)}.")
-    if path.stat().st_size > MAX_FILE_BYTES:
+    if sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path])) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over the limit of 1 GiB.")
     try:
         return readers[package](path)

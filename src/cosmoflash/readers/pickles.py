@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from cosmoflash.core.errors import InputError
+from cosmoflash.core.storage import MAX_FILE_BYTES
 
 _MOST_VALUES = 100_000
 _NUMBER_KINDS = ("f2", "f4", "f8", "i4", "i8")
@@ -95,5 +96,7 @@ def read_pickled(path: Path) -> Any:
         with path.open("rb") as file:
             return _unwrapped(_Unpickler(file).load(), count())
     with zipfile.ZipFile(path) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_FILE_BYTES:
+            raise InputError("unpacked, it is over the limit of 1 GiB")
         found = {name.removesuffix(".npy"): _from_npy(archive.open(name)) for name in archive.namelist()}
     return found.get("arr_0", found)

@@ -10,16 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 from numpy.typing import ArrayLike, NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
+from cosmoflash.core.folders import locked
+from cosmoflash.core.numbers import as_numbers
+from cosmoflash.observables.names import UNITS
 from cosmoflash.readers.documents import checked
 from cosmoflash.training.designs import WHOLE_DESIGNS, Columns, Run
-from cosmoflash.training.recipe import Recipe, read_recipe
+from cosmoflash.training.recipe import MAX_RUNS, Recipe, read_recipe
 from cosmoflash.training.solvers import GRIDS
 
 FORMAT = 1
@@ -122,7 +124,11 @@ class Dataset:
         try:
             with closing(sqlite3.connect(self.file, timeout=60)) as connection:
                 version = connection.execute("PRAGMA user_version").fetchone()[0]
-                if create and version == 0:
+                if version == 0 and connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+                    raise InputError(f"{self.file} is not a cosmoflash data set; choose another folder.")
+                if version == 0 and not create:
+                    raise InputError(f"{self.folder} holds no data set; `cosmoflash simulate` makes one.")
+                if version == 0:
                     connection.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;")
                 elif version != FORMAT:
                     raise InputError(
@@ -146,12 +152,7 @@ class Dataset:
     @contextmanager
     def writing(self, recipe: Recipe) -> Iterator[Writer]:
         """Open the set for adding runs, creating it if need be. Another recipe or a second writer is refused."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.folder / "writer.lock").acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"another process is writing to {self.folder}.") from None
-        with lock, self._connect(create=True) as connection:
+        with locked(self.folder), self._connect(create=True) as connection:
             if connection.execute("SELECT 1 FROM runs LIMIT 1").fetchone():
                 require_compatible(self, recipe)
                 for name, old in self.recipe.design.items():
@@ -253,9 +254,12 @@ def from_arrays(
             f"the recipe has the parameters {', '.join(recipe.parameters)} and the regions {', '.join(recipe.design)}."
         )
     columns, arrays = (
-        {name: np.asarray(values, float) for name, values in part.items()} for part in (parameters, outputs)
+        {name: as_numbers(name, values, UNITS.get(name, "h/Mpc" * (name == "k"))) for name, values in part.items()}
+        for part in (parameters, outputs)
     )
     count = columns[recipe.slow_names[0]].size
+    if count > MAX_RUNS:
+        raise InputError(f"{count:,} rows are over the limit of {MAX_RUNS:,} for a region.")
     for name, array in (*columns.items(), *arrays.items()):
         if not np.isfinite(array).all():
             raise InputError(f"{name} holds NaN or infinity.")

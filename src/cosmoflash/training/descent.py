@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from cosmoflash.core.files import replacing
+from cosmoflash.core.caches import read_cached, write_cached
 from cosmoflash.core.network import ACTIVATIONS, Layer
 from cosmoflash.core.portable import Array, Floats
 from cosmoflash.core.tracing import JAX
@@ -129,9 +129,8 @@ def descend(plan: Plan, data: Examples, checkpoint: Path, report: Report) -> lis
         rounds = _rounds(plan, len(data.x))
         state = (layers, optax.adam(1.0).init(layers) if plan["stages"] else [soap.start(layer) for layer in layers])
         done = 0
-        if checkpoint.exists():
-            with np.load(checkpoint) as stored:
-                done, *leaves = (stored[f"arr_{index}"] for index in range(len(stored)))
+        if stored := read_cached(checkpoint):
+            done, *leaves = (stored[f"arr_{index}"] for index in range(len(stored)))
             state = jax.tree.unflatten(jax.tree.structure(state), leaves)
         saved = time.monotonic()
         keys = np.asarray(jax.random.split(jax.random.PRNGKey(plan["seed"]), len(rounds)))
@@ -139,7 +138,7 @@ def descend(plan: Plan, data: Examples, checkpoint: Path, report: Report) -> lis
             state = rounds[turn](state, data, key=keys[turn])
             report((turn + 1) / len(rounds))
             if time.monotonic() - saved > _SECONDS_BETWEEN_SAVES:
-                with replacing(checkpoint) as scratch:
-                    np.savez(scratch, turn + 1, *jax.tree.leaves(state))
+                arrays = (turn + 1, *jax.tree.leaves(state))
+                write_cached(checkpoint, {f"arr_{index}": array for index, array in enumerate(arrays)})
                 saved = time.monotonic()
         return [np.asarray(layer, float) for layer in state[0]]

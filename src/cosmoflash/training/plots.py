@@ -1,13 +1,12 @@
 """Plots of a validation."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from cosmoflash.core.files import replacing
+from cosmoflash.training.recipe import Recipe
 from cosmoflash.training.schemes.base import Residual
 from cosmoflash.training.validate import Report
 
@@ -79,7 +78,6 @@ def figures(
         yield "failures.png", _failures(failures, emulator.recipe["parameters"])
 
 
-def save_figure(figure: Figure, path: Path) -> None:
-    """Write a figure whole."""
-    with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=75)
+def file_names(recipe: Recipe) -> list[str]:
+    """Return every name that `figures` may give for a recipe's data set."""
+    return [*(f"errors-{region}.png" for region in recipe.design), "truncation.png", "failures.png"]

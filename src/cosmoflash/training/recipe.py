@@ -1,5 +1,6 @@
 """The recipe: everything needed to make an emulator again."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -13,6 +14,7 @@ from cosmoflash.readers.documents import Section, checked, read_yaml
 Interval = tuple[float, float]
 RegionName = Annotated[str, StringConstraints(pattern=r"^[\w-]+$", max_length=60)]
 MAX_RUNS = 10**7
+MAX_FAST_ROWS = 10**5
 _MAX_ANCESTORS = 8
 
 
@@ -145,6 +147,8 @@ class Recipe(Section):
         for name in (*self.fast_names, *(name for region in self.design.values() for name in region.box)):
             if name not in self.parameters:
                 raise ValueError(f"{name}, named under `fast` or in a region's box, is not among the parameters")
+        if math.prod(group.count for group in self.fast) > MAX_FAST_ROWS:
+            raise ValueError(f"the counts under `fast` multiply to over the limit of {MAX_FAST_ROWS:,} rows for a run")
         if not self.slow_names:
             raise ValueError("at least one parameter must be slow")
         if any((region.method == "chain") != bool(region.chain) for region in self.design.values()):
@@ -194,7 +198,7 @@ def _inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
 
 def _document(source: PathLike, folder: Path, depth: int) -> dict[str, Any]:
     shipped = {path.stem: path for path in PRETRAINED.glob("*.yaml")}
-    path = shipped.get(str(source), folder / source)
+    path = shipped.get(str(source) if (folder / source).is_file() else str(source).lower(), folder / source)
     if not path.is_file():
         raise InputError(f"{str(source)!r} is neither a file nor a shipped recipe ({', '.join(sorted(shipped))}).")
     if depth > _MAX_ANCESTORS:

@@ -2,15 +2,16 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import load_file, save
 
+from cosmoflash import __version__
+from cosmoflash.core import storage
 from cosmoflash.core.errors import InputError
-from cosmoflash.core.files import replacing
 from cosmoflash.core.portable import NUMPY, Floats
 from cosmoflash.training import gaussian_process
 from cosmoflash.training.descent import Examples, Plan, Report, descend, design_matrix
@@ -135,13 +136,14 @@ def solve(problem: Problem, plan: Plan, checkpoint: Path, report: Report) -> dic
 
 def fit(problem: Problem, plan: Plan, folder: Path, report: Report) -> dict[str, NDArray[Any]]:
     """Return `solve`'s result, which is kept in ``folder`` so that the same problem is never solved twice."""
-    digest = hashlib.sha256(json.dumps(plan, sort_keys=True).encode())
+    digest = hashlib.sha256(json.dumps([__version__, plan], sort_keys=True).encode())
     for array in problem:
         digest.update(np.ascontiguousarray(array).data)
     finished = folder / f"{digest.hexdigest()[:16]}.safetensors"
-    if not finished.exists():
-        tensors = solve(problem, plan, finished.with_suffix(".npz"), report)
-        with replacing(finished) as scratch:
-            scratch.write_bytes(save({name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}))
+    with suppress(OSError, InputError):  # missing or damaged
+        return dict(storage.read(finished).tensors)
+    tensors = solve(problem, plan, finished.with_suffix(".npz"), report)
+    with suppress(OSError):
+        storage.write(storage.Contents({}, tensors), finished)
         finished.with_suffix(".npz").unlink(missing_ok=True)
-    return load_file(finished)
+    return {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}

@@ -1,5 +1,6 @@
 """Run a recipe's solver over its design."""
 
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
@@ -33,23 +34,34 @@ class Tally:
 class _Driver:
     """Keeps a bounded number of tasks in flight, and stores each result as it arrives."""
 
-    def __init__(self, writer: Writer, executor: Executor, width: int, tally: Tally, versions: dict[str, str]) -> None:
+    def __init__(self, writer: Writer, executor: Executor, width: int, tally: Tally, known: dict[str, str]) -> None:
         self.writer = writer
         self.executor = executor
         self.width = width
         self.tally = tally
-        self.versions = versions
+        self.dependencies = known
         self.pending: dict[Future[Any], list[Run]] = {}
         self.size, self.succeeded = 1, tally.done > 0
 
+    def require_same_solver(self, found: dict[str, str]) -> None:
+        """Refuse results from a solver that is not the one that made the stored runs."""
+        for key, fingerprint in found.items():
+            if (before := self.dependencies.setdefault(key, fingerprint)) != fingerprint:
+                change = f" from {before} to {fingerprint}" * key.startswith("package")
+                raise InputError(
+                    f"the solver's {key} has changed{change} since this data set was begun, and its runs would be "
+                    "mixed. Use a new folder; or, if the change leaves every stored run as it is, add --same-solver."
+                )
+
+    def note_dependencies(self) -> None:
+        self.writer.note("dependencies", self.dependencies)
+        packages = {key: value for key, value in self.dependencies.items() if key.startswith("package")}
+        self.writer.note("versions", {key.partition(" ")[2]: value for key, value in packages.items()})
+
     def _store(self, future: Future[Any]) -> None:
         runs = self.pending.pop(future)
-        outcomes, versions, seconds = future.result()
-        for package, found in versions.items():
-            if self.versions.setdefault(package, found) != found:
-                raise InputError(
-                    f"the data set was made with {package} {self.versions[package]}, but a worker has {found}."
-                )
+        outcomes, dependencies, seconds = future.result()
+        self.require_same_solver(dependencies)
         for run, outcome in zip(runs, outcomes, strict=True):
             self.writer.add(run, outcome)
         causes = [outcome for outcome in outcomes if isinstance(outcome, str)]
@@ -59,7 +71,7 @@ class _Driver:
         if not self.succeeded and self.tally.failed >= min(_HOPELESS_FAILURES, self.tally.total):
             raise InputError(f"the first {self.tally.failed} runs all failed; the last one {causes[-1]}")
         self.size = int(min(_LARGEST_TASK, 4 * self.size, 1 + _SECONDS_A_TASK / (seconds + 1e-6)))
-        self.writer.note("versions", self.versions)
+        self.note_dependencies()
         if self.succeeded:  # until then, a broken solver leaves nothing behind for a mended one to trip over
             self.writer.commit()
 
@@ -86,6 +98,7 @@ def simulate(
     executor: Executor | None = None,
     workers: int | None = None,
     retry: bool = False,
+    same_solver: bool = False,
     progress: Callable[[Tally], None] = lambda tally: None,
 ) -> Dataset:
     """Run every point of a recipe's design that ``folder`` lacks.
@@ -98,6 +111,8 @@ def simulate(
         How many runs go at once. By default, one for each core here.
     retry
         Run the points that failed before, too.
+    same_solver
+        Go on although the solver's source, its files or its version have changed, because its results have not.
     """
     recipe = read_recipe(recipe)
     dataset = Dataset(folder)
@@ -116,7 +131,14 @@ def simulate(
                         yield run
 
         executor = executor or stack.enter_context(ThreadPoolExecutor(workers))
-        driver = _Driver(writer, executor, 2 * workers, tally, dataset.note("versions") or {})
-        driver.run(job_of(recipe.solver), missing(False), progress)
-        driver.run(job_of(recipe.reference or recipe.solver), missing(True), progress)
+        known = {f"package {name}": found for name, found in (dataset.note("versions") or {}).items()}
+        known |= dataset.note("dependencies") or {}
+        driver = _Driver(writer, executor, 2 * workers, tally, {} if same_solver else dict(known))
+        token = os.urandom(8).hex()
+        jobs = [job_of(solver, token) for solver in (recipe.solver, recipe.reference or recipe.solver)]
+        if known:
+            driver.require_same_solver(executor.submit(evaluate, jobs[0], [], list(known)).result().dependencies)
+            driver.note_dependencies()
+        for held_out, job in enumerate(jobs):
+            driver.run(job, missing(bool(held_out)), progress)
     return dataset

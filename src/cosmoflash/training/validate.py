@@ -9,10 +9,10 @@ from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
 from cosmoflash.core.portable import Floats
 from cosmoflash.readers.documents import checked
-from cosmoflash.training.dataset import Dataset, Table, require_compatible
+from cosmoflash.training.dataset import Dataset, Table
 from cosmoflash.training.recipe import Recipe
 from cosmoflash.training.schemes import scheme_for
-from cosmoflash.training.schemes.base import Residual
+from cosmoflash.training.schemes.base import ACCURACY_SETTINGS, Residual
 
 PERCENTILES = (68, 95, 99, 100)
 DEFAULT_PERCENTILE = 99
@@ -46,15 +46,28 @@ def _recipe_of(emulator: Any) -> Recipe:
     return checked(Recipe, emulator.contents.description["recipe"], "the emulator's recipe")
 
 
+def _require_same_physics(recipe: Recipe, dataset: Dataset) -> None:
+    """Refuse runs of something else. Their box, their design, their accuracy and their reference may all differ."""
+
+    def physics(of: Recipe) -> dict[str, Any]:
+        settings = {name: value for name, value in of.solver.settings.items() if name not in ACCURACY_SETTINGS}
+        return {"solver": (of.solver.name, settings), "fixed": of.fixed, "parameters": set(of.parameters)}
+
+    for key, value in physics(dataset.recipe).items():
+        if value != physics(recipe)[key]:
+            raise InputError(f"{dataset.folder} was made with another recipe than the emulator's: `{key}` differs.")
+
+
 def _misses(recipe: Recipe, residuals: dict[str, list[Residual]]) -> list[str]:
+    """Return the targets that are not met."""
     found = {(region, residual.name): residual for region, own in residuals.items() for residual in own}
     if isinstance(recipe.target, float):
         wanted = [(*key, DEFAULT_PERCENTILE, recipe.target) for key, residual in found.items() if residual.judged]
     else:
         wanted = [
             (region, name, *limit)
-            for region, own in recipe.target.items()
-            for name, limits in own.items()
+            for region, outputs in recipe.target.items()
+            for name, limits in outputs.items()
             for limit in limits.items()
         ]
     misses = []
@@ -66,9 +79,26 @@ def _misses(recipe: Recipe, residuals: dict[str, list[Residual]]) -> list[str]:
     return misses
 
 
-def validate_on(emulator: Any, table: Table, *, noise: Floats | None = None, covariance: str | None = None) -> Report:
-    """Return the errors on some rows. Rows outside the emulator's box, from a widened design, are left out."""
+def validate_on(
+    emulator: Any,
+    table: Table,
+    *,
+    made_by: Recipe | None = None,
+    noise: Floats | None = None,
+    covariance: str | None = None,
+) -> Report:
+    """Return the errors on some rows. Rows outside the emulator's box, from a widened design, are left out.
+
+    ``made_by`` is the rows' recipe, if it is not the emulator's. A region that is new has the targets of ``whole``.
+    """
     recipe = _recipe_of(emulator)
+    if made_by:
+        target = recipe.target
+        if not isinstance(target, float):
+            like = {name: name if name in recipe.design else "whole" for name in made_by.design if name in table.region}
+            target = {name: target.get(other, {}) for name, other in like.items()}
+        changes = {"design": made_by.design, "solver": made_by.solver, "reference": made_by.reference, "target": target}
+        recipe = recipe.model_copy(update=changes)
     scheme = scheme_for(recipe.model_copy(update={"covariance": covariance or recipe.covariance}))
     inside = [
         (low <= table.parameters[name]) & (table.parameters[name] <= high)
@@ -110,11 +140,12 @@ def validate(
         A file with the covariance of the recipe's outputs, laid end to end. It adds Δχ² to the report.
     """
     dataset = Dataset(folder)
-    require_compatible(dataset, _recipe_of(emulator), design=False)
+    _require_same_physics(_recipe_of(emulator), dataset)
     held_out = dataset.table(held_out=True)
     return validate_on(
         emulator,
         held_out if len(held_out) else dataset.split()[1],
+        made_by=dataset.recipe,
         noise=noise,
         covariance=(covariance and str(covariance)) or None,
     )

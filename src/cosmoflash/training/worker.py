@@ -12,8 +12,8 @@ import sys
 import threading
 import time
 import weakref
+from collections.abc import Iterable
 from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +22,8 @@ import psutil
 
 from cosmoflash.core.errors import InputError, MissingExtraError
 from cosmoflash.core.portable import Floats
-from cosmoflash.training.solvers import GRIDS, PACKAGES, Solve, find_solver
+from cosmoflash.training.dependencies import Dependencies
+from cosmoflash.training.solvers import GRIDS, Solve, find_solver
 
 Point = tuple[dict[str, float], dict[str, Floats]]
 Outcome = dict[str, Floats] | str
@@ -32,18 +33,36 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 class Job(NamedTuple):
-    """A solver with its limits. ``paths`` is where the driver finds modules."""
+    """A solver with its limits.
+
+    Attributes
+    ----------
+    paths
+        The driver's working folder, and where else it finds modules.
+    token
+        A new one gets a new process, which imports the solver afresh.
+    """
 
     name: str
     settings: dict[str, Any]
     timeout: float
     memory: float
     paths: list[str]
+    token: str = ""
 
 
-def job_of(solver: Any) -> Job:
+class Results(NamedTuple):
+    """Each point's outcome, what the solver depends on, and the mean seconds that a point took."""
+
+    outcomes: list[Outcome]
+    dependencies: dict[str, str]
+    seconds: float
+
+
+def job_of(solver: Any, token: str = "") -> Job:
     """Return what a worker needs to run a solver."""
-    return Job(solver.name, solver.settings, solver.timeout, solver.memory, [str(Path.cwd()), *filter(None, sys.path)])
+    paths = [str(Path.cwd()), *filter(None, sys.path)]
+    return Job(solver.name, solver.settings, solver.timeout, solver.memory, paths, token)
 
 
 def _attempt(solve: Solve, job: Job, slow: dict[str, float], fast: dict[str, Floats]) -> Outcome:
@@ -60,14 +79,6 @@ def _attempt(solve: Solve, job: Job, slow: dict[str, float], fast: dict[str, Flo
     return outputs if outputs.keys() - GRIDS else "returned no outputs"
 
 
-def _versions() -> dict[str, str]:
-    found = {}
-    for package in sys.modules.keys() & PACKAGES:
-        with suppress(PackageNotFoundError):
-            found[package] = version(package)
-    return found
-
-
 def serve() -> None:
     """Answer the parent's requests until it goes away."""
     requests = os.fdopen(os.dup(0), "rb")
@@ -81,24 +92,27 @@ def serve() -> None:
 
     job: Job = pickle.load(requests)
     sys.path += job.paths
+    dependencies = Dependencies(job.name, job.paths[0])
     try:
         solve = find_solver(job.name)
     except (InputError, MissingExtraError) as error:
         return reply(error)
+    dependencies.current()
     reply(None)
     process = psutil.Process()
     with suppress(EOFError, BrokenPipeError), Path(os.devnull).open("w") as nowhere:
         while True:
-            points = pickle.load(requests)
+            points, earlier = pickle.load(requests)
+            dependencies.recall(earlier)
             for point in points:
                 faulthandler.dump_traceback_later(job.timeout, exit=True, file=nowhere)  # works inside Fortran too
                 outcome = _attempt(solve, job, *point)
                 faulthandler.cancel_dump_traceback_later()
                 spent = process.memory_info().rss > 1e9 * job.memory
-                reply((outcome, spent))
+                reply((outcome, dependencies.current() if spent else None))
                 if spent:
                     return None
-            reply(_versions())
+            reply(dependencies.current())
     return None
 
 
@@ -111,10 +125,10 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
 class _Child:
     def __init__(self, job: Job) -> None:
         self.job = job
-        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+        command = [sys.executable, "-P", "-B", "-c", f"from {__name__} import serve; serve()"]
         environment = os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        self.process: Any = None
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        self.process = process
         self.stop = weakref.finalize(self, _stop, self.process)
         try:
             self.send(job)
@@ -138,25 +152,25 @@ class _Child:
         return f"killed its process ({signal.strsignal(-code) if code < 0 else f'exit status {code}'})"
 
 
-def evaluate(job: Job, points: list[Point]) -> tuple[list[Outcome], dict[str, str], float]:
-    """Return each point's outcome, the solver packages' versions, and the mean seconds that a point took."""
+def evaluate(job: Job, points: list[Point], earlier: Iterable[str] = ()) -> Results:
+    """Run the solver at some points. The ``earlier`` dependencies are looked up too, even if there is no point."""
     outcomes: list[Outcome] = []
-    versions, seconds = {}, 0.0
-    while len(outcomes) < len(points):
+    dependencies, seconds = dict[str, str](), 0.0
+    while True:
         child = getattr(_LOCAL, "child", None)
         if child is None or child.job != job or child.process.poll() is not None:
             child = _LOCAL.child = _Child(job)
-        start, spent = time.monotonic(), False
+        start, last_words = time.monotonic(), None
         try:
-            child.send(points[len(outcomes) :])
-            while len(outcomes) < len(points) and not spent:
-                outcome, spent = pickle.load(child.process.stdout)
+            child.send((points[len(outcomes) :], list(earlier)))
+            while len(outcomes) < len(points) and last_words is None:
+                outcome, last_words = pickle.load(child.process.stdout)
                 outcomes.append(outcome)
                 seconds, start = seconds + time.monotonic() - start, time.monotonic()
-            if spent:
+            if last_words is not None:  # the process has used up its memory
                 child.stop()
-            else:
-                versions = pickle.load(child.process.stdout)
+            dependencies |= pickle.load(child.process.stdout) if last_words is None else last_words
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             outcomes += [child.cause_of_death(time.monotonic() - start)][: len(points) - len(outcomes)]
-    return outcomes, versions, seconds / len(points)
+        if len(outcomes) == len(points):
+            return Results(outcomes, dependencies, seconds / max(len(points), 1))

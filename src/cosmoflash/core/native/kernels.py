@@ -62,6 +62,23 @@ def _sources(folder: Path) -> bytes:
     return b"".join(path.read_bytes() for path in sorted(folder.rglob("*.py")))
 
 
+def _compiled(function: Callable[..., Any], signature: tuple[Any, ...], *, nogil: bool) -> Any:
+    """Return a dispatcher that holds the signature. A disk cache that is damaged, full or read-only costs only time."""
+    decorate = njit(nogil=nogil, no_cfunc_wrapper=True, **OPTIONS)
+    dispatcher = decorate(function)
+    for emptied in (False, True):
+        with suppress(Exception):  # unpickling a damaged file can raise anything; a real fault shows again below
+            dispatcher.enable_caching()
+            if emptied:
+                dispatcher.recompile()  # with nothing compiled yet, this only empties the cache's index
+            dispatcher.compile(signature)
+        if dispatcher.signatures:  # also if only the writing failed
+            return dispatcher
+    dispatcher = decorate(function)
+    dispatcher.compile(signature)
+    return dispatcher
+
+
 @cache
 def kernel(forward: Callable[..., Any], weights: RecordType, bounds: RecordType, *, batch: bool) -> Callable[..., Any]:
     """Return the compiled entry point, which takes the records' addresses and checks no types.
@@ -80,9 +97,7 @@ def kernel(forward: Callable[..., Any], weights: RecordType, bounds: RecordType,
             register_jitable(**OPTIONS)(portable.JITABLE.pop())
         while portable.ELEMENTWISE:
             register_loop(portable.ELEMENTWISE.pop(), 1)
-        dispatcher = njit(nogil=batch, no_cfunc_wrapper=True, **OPTIONS)(function)
-        with suppress(RuntimeError):  # no folder is writable
-            dispatcher.enable_caching()
-        entry: Callable[..., Any] = dispatcher.compile((weights, bounds, *arguments))
+        dispatcher = _compiled(function, (weights, bounds, *arguments), nogil=batch)
         _DISPATCHERS.append(dispatcher)
+    entry: Callable[..., Any] = dispatcher.get_overload((weights, bounds, *arguments))
     return entry

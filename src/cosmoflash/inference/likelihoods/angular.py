@@ -11,10 +11,10 @@ from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Array
 from cosmoflash.inference.likelihoods.base import Block, Name, Priors, Source
 from cosmoflash.inference.likelihoods.linear_model import Galaxies, merged_priors
-from cosmoflash.inference.priors import Prior, normal, uniform
+from cosmoflash.inference.priors import PriorOrValue, normal, uniform
 from cosmoflash.inference.theory import Point, Theory
 from cosmoflash.observables.limber import SPECTRA
-from cosmoflash.readers.arrays import describe, read_array, read_columns
+from cosmoflash.readers.arrays import describe, read_array, read_columns, require_kept_rows
 from cosmoflash.readers.documents import Section
 
 _BIAS: Priors = {"b1": uniform(0, 3), "b2": uniform(-5, 5), "bs": 0.0}
@@ -49,16 +49,20 @@ class Bin(Section):
     lmin: float = 0
     lmax: float
     z_eff: float | Literal["mean"] | None = "mean"
-    priors: dict[str, Prior | float] = Field(default_factory=dict)
+    priors: dict[str, PriorOrValue] = Field(default_factory=dict)
 
     def block(self, theory: Theory, model: str, kind: str) -> Block:
         """Read the data, and fold the windows into the Limber integrals."""
-        ell, *columns = read_columns(self.data, 3, "ℓ, gg and kg")
-        z, dndz = read_columns(self.dndz, 2, "z and dN/dz")
+        ell, *columns = read_columns(self.data, ("ℓ", "gg", "kg"), before_cuts=True)
+        z, dndz = read_columns(self.dndz, ("z", "dN/dz"))
         keep = (self.lmin <= ell) & (ell <= self.lmax)
+        require_kept_rows(ell, np.array(columns), keep, describe(self.data, "table"))
         if not keep.any():
             raise InputError(f"no ℓ of the bin {self.name} lies between lmin and lmax.")
-        windows = {name: np.atleast_2d(read_array(source, "window")) for name, source in (self.windows or {}).items()}
+        windows = {
+            name: np.atleast_2d(read_array(source, "window", before_cuts=True))
+            for name, source in (self.windows or {}).items()
+        }
         for name, window in windows.items():
             if len(window) != len(ell):
                 raise InputError(

@@ -16,7 +16,7 @@ from cosmoflash.inference.likelihoods.gaussian import linear_chi2, whitening
 from cosmoflash.inference.priors import Prior
 from cosmoflash.inference.theory import Point, Theory
 from cosmoflash.observables.multipoles import SPECTRA, from_ell_factor
-from cosmoflash.readers.arrays import describe, read_array, read_covariance
+from cosmoflash.readers.arrays import describe, read_array, read_covariance, require_finite
 
 Spectrum = Literal["tt", "te", "ee", "bb", "pp"]
 
@@ -89,9 +89,11 @@ class Banded(Likelihood):
         if not keep.any():
             raise InputError(f"the cuts leave {self.label} with no band.")
         windows = {name: window[keep] for name, window in bands.windows.items() if window[keep].any()}
-        return Bands(
-            bands.data[keep], bands.covariance[np.ix_(keep, keep)], windows, bands.labels[keep], bands.ell[keep]
-        ), keep
+        data = require_finite(bands.data[keep], f"the data vector of {self.label}")
+        return Bands(data, self._kept_covariance(bands, keep), windows, bands.labels[keep], bands.ell[keep]), keep
+
+    def _kept_covariance(self, bands: Bands, keep: NDArray[np.bool_]) -> Floats:
+        return bands.covariance[np.ix_(keep, keep)]
 
     def coverage(self) -> dict[str, tuple[float, float]]:
         """Return the range of the bands' centres in each spectrum."""
@@ -144,7 +146,7 @@ class BandPowers(Banded):
     calibration_prior: Prior | None = None
 
     def read(self) -> Bands:
-        """Read the files."""
+        """Read the data and the windows. The covariance is checked after the cuts."""
         blocks = []
         for name, source in self.windows.items():
             window = np.pad(np.atleast_2d(read_array(source, "window")), ((0, 0), (self.first_ell, 0)))
@@ -155,13 +157,16 @@ class BandPowers(Banded):
                 )
             factor, extra = from_ell_factor(window.shape[1] - 1)
             blocks.append((str(name), window if self.ell_factor else window * factor * (extra if name == "pp" else 1)))
-        data = read_array(self.data, "data vector")
+        data = read_array(self.data, "data vector", before_cuts=True)
         size = sum(len(window) for _, window in blocks)
         if data.shape != (size,):
             raise InputError(
                 f"{describe(self.data, 'data vector')} has shape {data.shape}, but the windows have {size} rows."
             )
-        return stacked(data, read_covariance(self.covariance, size), blocks)
+        return stacked(data, np.empty((0, 0)), blocks)
+
+    def _kept_covariance(self, bands: Bands, keep: NDArray[np.bool_]) -> Floats:
+        return read_covariance(self.covariance, len(keep), keep)
 
     def mock_count(self) -> int | None:
         """Return ``mocks``."""

@@ -13,13 +13,13 @@ from cosmoflash.core.portable import Array, Floats
 from cosmoflash.core.tracing import JAX
 from cosmoflash.inference.likelihoods.base import Block, Name, Priors, Source
 from cosmoflash.inference.likelihoods.linear_model import Galaxies, merged_priors
-from cosmoflash.inference.priors import Prior, normal, uniform
+from cosmoflash.inference.priors import Prior, PriorOrValue, normal, uniform
 from cosmoflash.inference.theory import Point, Theory
 from cosmoflash.observables.names import RECON_BIAS, RSD_BIAS
 from cosmoflash.observables.projection import ELLS, Projection
 from cosmoflash.observables.rsd import LINEAR_TERMS
 from cosmoflash.observables.tables import monomials
-from cosmoflash.readers.arrays import describe, read_array, read_columns
+from cosmoflash.readers.arrays import describe, read_array, read_columns, require_finite, require_kept_rows
 from cosmoflash.readers.documents import Section
 
 _LINEAR = ("alpha", "sn")
@@ -70,7 +70,7 @@ class Sample(Section):
     satellite_fraction: float = 0.15
     velocity_dispersion: float = 5.0
     broadband: dict[int, float] = Field(default_factory=dict)
-    priors: dict[str, Prior | float] = Field(default_factory=dict)
+    priors: dict[str, PriorOrValue] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -101,19 +101,16 @@ class Sample(Section):
         """Return the map to the data that the cuts keep; ``keep`` has the shape ``(ells, len(x))``."""
         if window := self.window:
             extra = None if window.wide_angle is None else read_array(window.wide_angle, "wide-angle matrix")
-            full = Projection.window(
-                read_array(window.matrix, "window"),
-                read_array(window.k, "window's k"),
-                ells=window.ells,
-                wide_angle=extra,
-            )
-            rows, rest = divmod(full.shape[0], len(self.ells))
+            matrix = np.atleast_2d(read_array(window.matrix, "window", before_cuts=True))
+            rows, rest = divmod(len(matrix), len(self.ells))
             if rest or rows > len(x) or keep[:, rows:].any():
                 raise InputError(
-                    f"{describe(window.matrix, 'window')} has {full.shape[0]} rows, "
+                    f"{describe(window.matrix, 'window')} has {len(matrix)} rows, "
                     f"which do not match the data of {self.name} and its cuts."
                 )
-            return full.rows(keep[:, :rows].ravel())
+            kept = require_finite(matrix[keep[:, :rows].ravel()], describe(window.matrix, "window"))
+            k = read_array(window.k, "window's k", unit="h/Mpc")
+            return Projection.window(kept, k, ells=window.ells, wide_angle=extra)
         used = keep.any(axis=0)
         if self.bin_width:  # x may be a bin's centre or its mean, so the bins are laid from zero
             edges = (np.floor(x[used] / self.bin_width)[:, None] + [0, 1]) * self.bin_width
@@ -157,26 +154,28 @@ class Sample(Section):
 
     def block(self, theory: Theory) -> Block:
         """Read the data, and fold bins, window or Hankel transform into one matrix."""
-        x, *columns = read_columns(
-            self.data, 1 + len(self.ells), f"{self.space} and ℓ = {', '.join(map(str, self.ells))}"
-        )
+        symbol = "P" if self.space == "k" else "ξ"
+        x, *columns = read_columns(self.data, [self.space, *(f"{symbol}{ell}" for ell in self.ells)], before_cuts=True)
         ranges = np.array(
             [self.range.get(ell, (0, 0)) if isinstance(self.range, dict) else self.range for ell in self.ells]
         )
         keep = (ranges[:, :1] < x) & (x < ranges[:, 1:])
+        require_kept_rows(x, np.array(columns), keep, describe(self.data, "table"))
         suffix = f"_{self.tracer or self.name}"
         if not keep.any():
             raise InputError(
                 f"no {self.space} of the sample {self.name} lies in its range; "
-                f"the data run from {x.min():g} to {x.max():g}."
+                f"the data run from {np.nanmin(x):g} to {np.nanmax(x):g}."
             )
         emulator = theory.emulator(self.model)
         sampled = self._projection(x, keep).sampled(emulator.k_range, distorted=self.fiducial is not None)
-        terms, loops = theory.terms(self.model, sampled, self.z, self.fiducial), len(emulator.loop_terms)
+        options = {"counterterms": "linear"} if self.basis == "desi" and self.model == "rsd" else {}
+        terms, loops = theory.terms(self.model, sampled, self.z, self.fiducial, **options), len(emulator.loop_terms)
         convert = self._basis(theory)
         ell_of, x_of = np.repeat(self.ells, len(x)), np.tile(x, len(self.ells))
         broadband = [
-            ((ell_of == ell) * x_of ** float(power))[keep.ravel()] for ell, power in self._broadband().values()
+            (ell_of[keep.ravel()] == ell) * x_of[keep.ravel()] ** float(power)
+            for ell, power in self._broadband().values()
         ]
         names = list(DEFAULT_PRIORS["recon" if self.model == "recon" else self.basis])
         # The stochastic terms vanish in a correlation function.
@@ -189,7 +188,7 @@ class Sample(Section):
 
         inputs = [name + suffix for name in names if not name.startswith(_LINEAR)]
         linear = [*(name + suffix for name in names if name.startswith(_LINEAR)), *self._broadband()]
-        labels = np.array([f"{self.name} {'P' if self.space == 'k' else 'ξ'}{ell}" for ell in ell_of])
+        labels = np.array([f"{self.name} {symbol}{ell}" for ell in ell_of])
         return Block(np.concatenate(columns), x_of, labels, self.space, keep.ravel(), inputs, linear, model)
 
 

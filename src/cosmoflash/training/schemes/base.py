@@ -115,6 +115,23 @@ def require_outputs(table: Table, *wanted: str) -> None:
         )
 
 
+def sizes(values: Floats) -> Floats:
+    """Return what the errors of one output, shape ``(rows, ...)``, are a share of.
+
+    One that changes sign is judged against its root mean square, or at least a hundredth of its neighbours'.
+    """
+    flat = values.reshape(len(values), -1)
+    if (flat > 0).all() or (flat < 0).all():
+        return np.abs(flat)
+    return np.broadcast_to(np.maximum(np.sqrt((flat**2).mean(axis=0)), 0.01 * envelope(flat)) + 1e-300, flat.shape)
+
+
+def envelope(rows: Floats) -> Floats:
+    """Return the largest root mean square over the rows, within ten columns of each column."""
+    typical = np.sqrt((rows**2).mean(axis=0))
+    return np.asarray(np.lib.stride_tricks.sliding_window_view(np.pad(typical, 10, "edge"), 21).max(axis=1))
+
+
 def without(parameters: Columns, *dropped: str) -> Columns:
     """Return the columns less some."""
     return {name: column for name, column in parameters.items() if name not in dropped}
@@ -164,7 +181,7 @@ class PhysicalScheme(Scheme):
     def _stand_ins(self) -> list[str]:
         """Return the stand-ins that the built-in background solves rightly for this recipe's physics."""
         recipe, box = self.recipe, self.base.background.stored
-        own_physics = recipe.solver.settings.keys() - ACCURACY_SETTINGS
+        own_physics = recipe.solver.settings.keys() - ACCURACY_SETTINGS - {"smoothing"}
         changed = {
             *self.extras,
             *own_physics,
@@ -224,5 +241,5 @@ class PhysicalScheme(Scheme):
         return apply
 
 
-ACCURACY_SETTINGS = {*CAMB_ACCURACY, "lmax", "linear", "weights", "smoothing"}
+ACCURACY_SETTINGS = {*CAMB_ACCURACY, "lmax", "linear", "weights", "k"}
 """Solver settings that change no physics."""

@@ -9,7 +9,7 @@ from cosmoflash.core.portable import Floats
 from cosmoflash.observables.multipoles import SPECTRA
 from cosmoflash.training.dataset import Table
 from cosmoflash.training.recipe import Recipe
-from cosmoflash.training.schemes.base import Residual
+from cosmoflash.training.schemes.base import Residual, envelope
 from cosmoflash.training.schemes.covariance import chi_squared, conditional_errors
 
 SKY_FRACTION = 0.4
@@ -17,7 +17,10 @@ LOW, HIGH = 30, 5000
 
 
 def sigmas(spectra: dict[str, Floats], ell: Floats, noise: Floats | None) -> dict[str, Floats]:
-    """Return the Gaussian error of each ℓ(ℓ+1)C_ℓ/2π. Noise counts from ℓ = 30, and for TT, TE and EE only."""
+    """Return the Gaussian error of each ℓ(ℓ+1)C_ℓ/2π. Noise counts from ℓ = 30, and for TT, TE and EE only.
+
+    That of TE needs TT and EE. Without them its envelope stands in, which gives a scale and no true σ.
+    """
     total = dict(spectra)
     for column, name in enumerate(("tt", "ee"), 1):
         if noise is not None and name in total:
@@ -26,6 +29,8 @@ def sigmas(spectra: dict[str, Floats], ell: Floats, noise: Floats | None) -> dic
             )
     if "te" in total and "tt" in total and "ee" in total:
         total["te"] = np.sqrt(0.5 * (total["te"] ** 2 + total["tt"] * total["ee"]))
+    elif "te" in total:
+        total["te"] = np.broadcast_to(envelope(np.atleast_2d(total["te"])), total["te"].shape)
     return {name: np.sqrt(2 / (SKY_FRACTION * (2 * ell + 1))) * np.abs(value) for name, value in total.items()}
 
 
@@ -56,9 +61,13 @@ def cmb_residuals(recipe: Recipe, emulator: Any, table: Table, noise: Floats | N
         bands = [(2, HIGH, "σ_cv")]
         if name in SPECTRA[:3]:
             bands = [(2, LOW - 1, "σ_cv"), (LOW, HIGH, "σ_cv" if noise is None else "σ")]
+        if name == "te" and not table.outputs.keys() >= {"tt", "ee"}:
+            bands = [(2, LOW - 1, "envelope"), (LOW, HIGH, "envelope")]
         for low, high, unit in [*bands, *[(HIGH + 1, ell[-1], "relative")] * (name != "te")]:
             if (inside := (low <= ell) & (ell <= high)).any():
-                scale = table.outputs[name] if unit == "relative" else sigma[name]
+                scale = {"relative": table.outputs[name], "envelope": envelope(table.outputs[name])}.get(
+                    unit, sigma[name]
+                )
                 label = f"{name} {low}-{min(high, ell[-1]):.0f}"
                 yield Residual(label, np.abs(error / scale)[:, inside], unit, "ℓ", ell[inside], name in judged)
     if errors.keys() >= set(SPECTRA[:3]) and (inside := (ell >= LOW) & (ell <= HIGH)).any():

@@ -12,22 +12,9 @@ from cosmoflash.core.spline import chebyshev_band, lagrange_band
 from cosmoflash.observables.multipoles import SPECTRA
 from cosmoflash.training.dataset import Table
 from cosmoflash.training.designs import Columns
-from cosmoflash.training.schemes.base import Lesson, Residual, Scheme, require_outputs
+from cosmoflash.training.schemes.base import Lesson, Residual, Scheme, require_outputs, sizes
 from cosmoflash.training.schemes.cmb_errors import cmb_residuals, sigmas
 from cosmoflash.training.schemes.covariance import chi_squared, conditional_errors
-
-_SMALLEST_SCALE = 1e-2
-"""An output that changes sign is judged against its root mean square, or at least this share of its neighbours'."""
-
-
-def _sizes(values: Floats) -> Floats:
-    """Return what the errors of one output, shape ``(rows, ...)``, are a share of."""
-    flat = values.reshape(len(values), -1)
-    if (flat > 0).all() or (flat < 0).all():
-        return np.abs(flat)
-    typical = np.sqrt((flat**2).mean(axis=0))
-    around = np.lib.stride_tricks.sliding_window_view(np.pad(typical, 10, "edge"), 21).max(axis=1)
-    return np.broadcast_to(np.maximum(typical, _SMALLEST_SCALE * around) + 1e-300, flat.shape)
 
 
 class PlainScheme(Scheme):
@@ -61,7 +48,7 @@ class PlainScheme(Scheme):
     def allowed(self, table: Table, outputs: dict[str, Floats]) -> Floats:
         """Return the acceptable absolute error of each row and flat output."""
         target = self.recipe.target if isinstance(self.recipe.target, float) else 1e-3
-        return target * np.hstack([_sizes(values) for values in outputs.values()])
+        return target * np.hstack([sizes(values) for values in outputs.values()])
 
     def _without_amplitude(self, table: Table, flat: Floats) -> Floats:
         powers = self.recipe.network.amplitude
@@ -147,7 +134,7 @@ class PlainScheme(Scheme):
         for name in emulator.shapes:
             truth = table.outputs[name]
             errors.append((found[name] - truth).reshape(len(table), -1))
-            relative = np.abs(errors[-1] / _sizes(truth)).reshape(len(table), *(truth.shape[1:] or (1,)))
+            relative = np.abs(errors[-1] / sizes(truth)).reshape(len(table), *(truth.shape[1:] or (1,)))
             on_axis = truth.shape[1:][-1:] == emulator.grid.shape
             yield Residual(name, relative, axis=emulator.axis * on_axis, grid=emulator.grid if on_axis else None)
         if self.recipe.covariance:

@@ -1,6 +1,6 @@
 """The linear spectrum that perturbation theory starts from, out of CAMB or out of a `matter` emulator."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -39,6 +39,15 @@ class Linear(NamedTuple):
             return 1.0, 1.0
         _, rate, distance = omegam_epochs(fiducial, np.array([z]))[0]
         return rate / self.rate, self.distance / distance
+
+    def multipoles(
+        self, terms: Callable[[Floats, Floats], Floats], k: Floats, z: float, fiducial: float | None
+    ) -> Floats:
+        """Return ℓ = 0, 2 and 4 of ``terms(k, µ)`` at observed wavenumbers, with the Alcock–Paczynski effect."""
+        mu, legendre = gauss_angles(4)
+        apar, aperp = self.dilations(z, fiducial)
+        stretch = np.hypot(mu / apar, np.sqrt(1 - mu**2) / aperp)[:, None]
+        return legendre @ terms(k * stretch, mu[:, None] / apar / stretch) / (apar * aperp**2)
 
 
 def linear_theory(point: Mapping[str, float], source: str) -> Linear:

@@ -6,12 +6,12 @@ cross-spectra are damped by Zel'dovich displacements taken at the sound horizon.
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from cosmoflash.core.portable import Floats
-from cosmoflash.observables.distortion import gauss_angles
 from cosmoflash.observables.tables import LOOP_TERMS
 from cosmoflash.training.solvers.linear import TABLE_MU, WAVENUMBERS, Linear, linear_theory, table_wavenumbers
 
@@ -63,11 +63,9 @@ def multipole_terms(
     linear: Linear, point: Mapping[str, float], k: Floats, fiducial: float | None, smoothing: float
 ) -> Floats:
     """Return the multipoles of the six terms, shape ``(6, 3, len(k))``, with the Alcock–Paczynski effect."""
-    mu, legendre = gauss_angles(4)
-    apar, aperp = linear.dilations(point["z"], fiducial)
-    stretch = np.hypot(mu / apar, np.sqrt(1 - mu**2) / aperp)[:, None]
-    found = terms(linear, without_peaks(linear, point), linear.f, smoothing, k * stretch, mu[:, None] / apar / stretch)
-    return legendre @ found / (apar * aperp**2)
+    return linear.multipoles(
+        partial(terms, linear, without_peaks(linear, point), linear.f, smoothing), k, point["z"], fiducial
+    )
 
 
 def tables(

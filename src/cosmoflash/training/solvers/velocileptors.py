@@ -12,7 +12,10 @@ from velocileptors.LPT.lpt_rsd_fftw import LPT_RSD
 from cosmoflash.core.portable import Floats
 from cosmoflash.observables import frame
 from cosmoflash.observables.frame import Frame
+from cosmoflash.observables.resummation import damped, displacement_kernel
+from cosmoflash.observables.tables import LOOP_TERMS
 from cosmoflash.training.solvers.linear import TABLE_MU, WAVENUMBERS, Linear, linear_theory, table_wavenumbers
+from cosmoflash.training.solvers.recon import without_peaks
 
 SETTINGS = {"cutoff": 10, "extrap_min": -4, "extrap_max": 2, "N": 2000, "jn": 10, "threads": 1}
 RSD_SETTINGS = SETTINGS | {"kIR": 0.2, "use_Pzel": True}
@@ -74,6 +77,18 @@ def rsd_tables(slow: Mapping[str, float], fast: Mapping[str, Floats], *, linear:
     return {"k": k, "mu": TABLE_MU, "tables": ratios[None]}
 
 
+def _linear_counterterms(theory: Linear, point: Mapping[str, float], k: Floats, fiducial: float | None) -> Floats:
+    """Return the multipoles of k²µ²ⁿ times the linear spectrum with damped peaks, for n from 0 to 3."""
+    variance = np.trapezoid(theory.power * displacement_kernel(WAVENUMBERS * theory.ruler), WAVENUMBERS)
+    smooth = without_peaks(theory, point)
+
+    def terms(k: Floats, mu: Floats) -> Floats:
+        power = damped(np, theory.at(k), smooth.at(k), k, mu**2, theory.f, variance)
+        return np.array([k**2 * mu ** (2 * order) * power for order in range(4)])
+
+    return theory.multipoles(terms, k, point["z"], fiducial)
+
+
 def multipoles(
     slow: Mapping[str, float],
     fast: Mapping[str, Floats],
@@ -81,12 +96,15 @@ def multipoles(
     k: list[float],
     fiducial: float | None,
     linear: str = "camb",
+    counterterms: str = "zeldovich",
 ) -> dict[str, Floats]:
     """Return each term's P0, P2 and P4, shape ``(1, 19, 3, len(k))``, at the cosmology's own growth rate."""
     theory = linear_theory(slow, linear)
     terms = multipole_terms(
         lagrangian_model(theory.power), theory.f, np.array(k), *theory.dilations(slow["z"], fiducial)
     )
+    if counterterms == "linear":
+        terms[len(LOOP_TERMS) :][:4] = _linear_counterterms(theory, slow, np.array(k), fiducial)
     return {"k": np.array(k), "terms": terms[None]}
 
 

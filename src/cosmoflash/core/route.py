@@ -1,0 +1,92 @@
+"""One set of parameter names, from their values to the forward pass's result, on NumPy or in compiled code."""
+
+import math
+import struct
+from collections.abc import Callable
+from functools import cached_property
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from cosmoflash.core.errors import OutOfRangeError
+from cosmoflash.core.parameters import Plan, Signature
+from cosmoflash.core.portable import NUMPY, Array, Floats
+from cosmoflash.core.program import Compiled, Program
+
+Finish = Callable[[Array, frozenset[str]], Any]
+"""``finish(values, absent)`` shapes a result from the forward pass's values, which may have batch axes."""
+
+
+class Route:
+    """One set of names, through one program: first the solver for any stand-ins, then the forward pass."""
+
+    def __init__(self, signature: Signature, program: Program, names: tuple[str, ...], rounded: frozenset[str]) -> None:
+        self.plan = plan = Plan(signature, names, rounded)
+        self.stages = [(program, plan.slots)]
+        if plan.stand_ins and signature.solver:
+            self.stages.insert(0, (signature.solver(plan.stand_ins), plan.unsolved))
+        self.fast: Callable[[Any], Floats | None] | None = None
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the forward pass's values for one point."""
+        program, slots = self.stages[-1]
+        middle = np.array([0.5 * (slot.low + slot.high) for slot in slots])
+        with np.errstate(all="ignore"):
+            return np.shape(program.forward(NUMPY, program.weights, middle)[0])
+
+    @cached_property
+    def compiled(self) -> list[Compiled]:
+        """The stages in machine code."""
+        return [Compiled(program, self.plan.bounds(slots)) for program, slots in self.stages]
+
+    def compile_fast(self) -> None:
+        """Set ``fast``, which maps plain numbers to the values, or to None where `interpret` has to look."""
+        plan, run = self.plan, self.compiled[-1].one
+        pack, fillers = struct.Struct(f"{len(plan.slots)}d").pack, plan.fillers
+        if len(self.stages) == 1 and not plan.conversions and len(plan.slots) > 1:
+            pick = itemgetter(*plan.order)
+            self.fast = lambda values: run(pack(*pick((*values, *fillers))))
+            return
+        solve = self.compiled[0].one if len(self.stages) > 1 else None
+
+        def fast(values: Any) -> Floats | None:
+            try:
+                packed = pack(*plan.arrange(math, values))
+            except ValueError:
+                return None
+            if solve is None:
+                return run(packed)
+            solved = solve(packed)
+            return None if solved is None else run(solved.tobytes())
+
+        self.fast = fast
+
+    def interpret(self, values: list[float]) -> Floats:
+        """Run one point on NumPy, and raise with the reason if it is refused."""
+        with np.errstate(all="ignore"):
+            state = np.array(self.plan.arrange(NUMPY, values), dtype=float)
+        for program, slots in self.stages:
+            self.plan.refuse(slots, state, dict(zip(self.plan.names, values, strict=True)))
+            state = program.interpret(state)
+        return state
+
+    def interpret_row(self, arrays: list[Any], shape: tuple[int, ...], row: int) -> Floats:
+        """Run one point of a batch on NumPy."""
+        index = tuple(int(i) for i in np.unravel_index(row, shape))
+        try:
+            return self.interpret([float(np.broadcast_to(array, shape)[index]) for array in arrays])
+        except OutOfRangeError as error:
+            raise OutOfRangeError(f"at batch index {list(index)}: {error}" if shape else str(error)) from None
+
+    def run_compiled(self, arrays: list[Floats], shape: tuple[int, ...], results: Floats) -> int:
+        """Fill the flat results, and return the first refused row, or the number of rows."""
+        state = np.empty((*shape, len(self.plan.slots)))
+        with np.errstate(all="ignore"):
+            for place, column in enumerate(self.plan.arrange(NUMPY, arrays)):
+                state[..., place] = column
+        state = state.reshape(len(results), -1)
+        for solver in self.compiled[:-1]:
+            state = state[: solver.fill(state, state)]
+        return self.compiled[-1].fill(state, results[: len(state)])

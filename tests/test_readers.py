@@ -59,6 +59,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, separator, end, t
         ("H0\n67,4\n68,2\n", "decimal comma"),
         ("H0;ns\n67;1,000\n", "thousands"),
         ("H0;ns\n67,5;1.000\n", "thousands"),
+        ('H0,ns\n67,"1,000.5"\n', "thousands"),
         ("H0,ns\n6_7,0.96\n", "line 2"),
         ("66,0.97\nH0,ns\n67,0.96\n", "line 2"),
         ("# H0 ns\n# ns H0\n67 0.96\n", "2 comments"),

@@ -11,6 +11,7 @@ NUMBER_LIKE = re.compile(r"[-+−(]?[.,]?\d[-+−\d.,_'’\s\u00a0\u202f)%ed]*",
 """Meant as a number, though it may not be one: ``1 000``, ``1.2.3`` or ``5%``."""
 GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 """Its mark could be a decimal one, or separate thousands."""
+THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}([.,'’\s]\d{3})+([.,]\d+)?")
 _COMMENT = re.compile(r'"[^"]*"|(?<![A-Za-z])(#)(?!DIV/0!|N/A\b|VALUE!|REF!|NAME\?|NUM!|NULL!)')
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?\.\d\d?\.\d{4}$")
 _WORDS = re.compile(r'"[^"]*"|\S+')
@@ -62,9 +63,10 @@ def separator_of(rows: list[str]) -> str:
 
     def fit(separator: str) -> tuple[int, int]:
         cells = [cell for row in rows for cell in split(row, separator)]
-        numbers = sum(map(is_number, cells))
+        numbers = sum(bool(is_number(cell) or THOUSANDS.fullmatch(cell)) for cell in cells)
         # Decimal commas, split as if they were separators, give more numbers, and leave halves joined to each other.
-        joined = sum(not is_number(cell) and sum(map(is_number, tokens(cell))) > 1 for cell in cells)
+        others = [cell for cell in cells if not is_number(cell) and not THOUSANDS.fullmatch(cell)]
+        joined = sum(sum(map(is_number, tokens(cell))) > 1 for cell in others)
         return -joined if numbers else -len(cells) - 1, numbers
 
     used = [mark for mark in SEPARATORS if any(mark in row.strip() for row in rows)]

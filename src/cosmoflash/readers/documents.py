@@ -55,7 +55,7 @@ class Section(BaseModel, metaclass=_PlainErrors):
 
 
 def _is_choice(annotation: Any) -> bool:
-    return Literal in map(get_origin, (annotation, *get_args(annotation)))
+    return any(get_origin(kind) is Literal for kind in (annotation, *get_args(annotation)))
 
 
 def lower_keys(mapping: dict[Any, Any]) -> dict[str, Any]:

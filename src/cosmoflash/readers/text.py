@@ -242,6 +242,7 @@ class _Reader:
                     self.gap = self.gap or f"line {number} has {repr(cell) if cell else 'an empty cell'} for a number"
                 else:
                     advice = "; if the line is a title, put # before it" * (number == self.first)
+                    advice = "; write it with no mark for thousands" if cells.THOUSANDS.fullmatch(cell) else advice
                     raise self._fault(number, f"{cell!r:.40} is not a number{advice}")
         self._refuse_two_readings(marks)
         return np.array(values).reshape(-1, len(self.columns))

@@ -17,7 +17,7 @@ from timing import LRG, PLANCK, seconds, shown
 
 import cosmoflash as cf
 from cosmoflash import inference
-from cosmoflash.inference.chains import mixing
+from cosmoflash.inference.results.chains import mixing
 from cosmoflash.training.convert import convert
 
 HEADER = ("Job", "Peer", "Peer's time", "Ours", "Ratio", "Target")

@@ -4,7 +4,7 @@ import numpy as np
 from support import DATA, PLANCK, UNUSUAL
 
 import cosmoflash as cf
-from cosmoflash.observables.names import DEFAULTS
+from cosmoflash.parameters import DEFAULTS
 from cosmoflash.training.solvers.camb import cmb
 
 STEPS = {

@@ -45,3 +45,32 @@ def command(*arguments, cwd, status=0, **environment):
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+class DataBlock:
+    """What the CosmoSIS module uses of that package's class. `test_cosmosis.py` also runs the real one."""
+
+    def __init__(self, sections):
+        self.values = {
+            (section, name.lower()): value for section, entries in sections.items() for name, value in entries.items()
+        }
+
+    def __getitem__(self, key):
+        return self.values[key[0], key[1].lower()]
+
+    def __setitem__(self, key, value):
+        self.values[key[0], key[1].lower()] = value
+
+    def has_value(self, section, name):
+        return (section, name.lower()) in self.values
+
+    def keys(self, section):
+        return [key for key in self.values if key[0] == section]
+
+    def get(self, section, name, default=None):
+        return self.values.get((section, name.lower()), default)
+
+    get_string = get_double = get_int = get_bool = get
+
+    def put_grid(self, section, *items):
+        self.values |= {(section, name): value for name, value in zip(items[::2], items[1::2], strict=True)}

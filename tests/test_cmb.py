@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import DATA, PLANCK, UNUSUAL, load, needs_data
 
 import cosmoflash as cf
-from cosmoflash.observables.names import DEFAULTS
+from cosmoflash.parameters import DEFAULTS
 from cosmoflash.readers.folder import data_file
 from cosmoflash.training.worker import Job, evaluate
 

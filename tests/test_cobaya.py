@@ -1,11 +1,14 @@
 import logging
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
+from cobaya import run
 from cobaya.log import LoggedError
 from cobaya.model import get_model
 from support import PLANCK, ROOT, UNUSUAL, load, needs_data, without
 
+import cosmoflash as cf
 from cosmoflash.inference import ACTDR6, read_analysis
 
 OURS = "cosmoflash.cobaya.Cosmoflash"
@@ -142,3 +145,80 @@ def test_our_galaxy_likelihoods_work_beside_our_theory():
         likelihood={"cosmoflash.cobaya.CosmoflashLikelihood": {"analysis": file}},
     )
     assert model.loglike(bias, return_derived=False) == pytest.approx(read_analysis(file).likelihoods[0](PLANCK | bias))
+
+
+@pytest.mark.parametrize(
+    ("extra_args", "params", "message"),
+    [
+        ({"halofit_version": "takahashi"}, {}, "halofit_version = takahashi is not what the cmb emulator"),
+        ({"pivot_scalar": 0.002}, {}, "pivot_scalar"),
+        ({"neutrino_hierarchy": "normal"}, {}, "neutrino_hierarchy"),
+        ({"TCMB": 2.8}, {}, "TCMB=2.8 is not modelled"),
+        ({}, {"TCMB": {"prior": {"min": 2, "max": 3}}}, "TCMB is not modelled"),
+        ({}, {"mnu": 5.0, "H0": {"prior": {"min": 60, "max": 70}}}, "mnu=5 is outside"),
+    ],
+)
+def test_physics_that_was_not_trained_fails_at_start_up(extra_args, params, message):
+    with pytest.raises(LoggedError, match=message):
+        model_of({OURS: {"extra_args": extra_args}}, PLANCK | params, [{"Cl": {"tt": 100}}])
+
+
+def test_settings_that_name_the_trained_physics_are_accepted_and_parameters_among_them_apply():
+    extra_args = {
+        "mnu": 0.2,
+        "neutrino_hierarchy": "degenerate",
+        "dark_energy_model": "DarkEnergyPPF",
+        "pivot_scalar": 0.05,
+    }
+    requests = [{"Pk_interpolator": {"z": [0.2], "k_max": 3}}]
+    model = model_of(
+        {OURS: {"extra_args": extra_args | {"halofit_version": "takahashi"}}},
+        PLANCK | {"w0": -0.7, "w": None},
+        requests,
+    )
+    assert model.logposterior({}).derived == [-0.7]
+    k, h = np.array([0.01, 0.1, 1]), PLANCK["H0"] / 100
+    expected = load("matter")(PLANCK | {"mnu": 0.2, "w": -0.7}, k=k / h, z=0.2, kind="halofit") / h**3
+    np.testing.assert_allclose(model.provider.get_Pk_interpolator().P(0.2, k), expected, rtol=1e-4)
+    assert model.info()["theory"][OURS]["version"] == cf.__version__
+
+
+def test_an_analysis_file_brings_its_parameters_its_priors_and_its_functions(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "def ruler(cosmology, at):\n    return -((cosmology['gain'] * cosmology['rdrag'] - at) ** 2)"
+    )
+    (path := tmp_path / "own.yaml").write_text(
+        "likelihoods: [{mine:ruler: {at: 147}}]\nparameters: {nnu: 3.3, omch2: {uniform: [0.1, 0.14]}}\n"
+        "derived_priors: {omegam: {normal: [0.3, 0.01]}}"
+    )
+    params = {"H0": 67.36, "ombh2": 0.02237, "gain": 1.01}
+    model = model_of(None, params, likelihood={"cosmoflash.cobaya.CosmoflashLikelihood": {"analysis": str(path)}})
+    found = load("background")(PLANCK | {"nnu": 3.3})
+    expected = -((1.01 * found["rdrag"] - 147) ** 2) - 0.5 * ((found["omegam"] - 0.3) / 0.01) ** 2
+    assert model.logpost({"omch2": 0.12}) == pytest.approx(expected - np.log(0.04))
+
+
+@pytest.mark.parametrize("ours", ["theory", "likelihood"])
+@pytest.mark.parametrize(("mean", "is_cut"), [(97.0, True), (90.0, False)])
+def test_a_run_whose_posterior_the_box_cuts_fails(ours, mean, is_cut):
+    def local(hubble):
+        return -0.5 * ((hubble - mean) / 2) ** 2
+
+    if ours == "theory":
+        external = {
+            "external": lambda _self: local(_self.provider.get_Hubble(0)[0]),
+            "requires": {"Hubble": {"z": [0]}},
+        }
+        info = {"theory": {OURS: None}, "likelihood": {"local": external}}
+    else:
+        functions = [lambda cosmology: local(cosmology.background(z=0)["hubble"])]
+        info = {"likelihood": {"cosmoflash.cobaya.CosmoflashLikelihood": {"likelihoods": functions}}}
+    info["params"] = {
+        "H0": {"prior": {"min": 20, "max": 200}, "ref": 90, "proposal": 2},
+        "omch2": {"prior": {"dist": "norm", "loc": 0.12, "scale": 0.002}, "proposal": 0.002},
+        "ombh2": 0.0224,
+    }
+    info |= {"sampler": {"mcmc": {"max_samples": 500, "Rminus1_stop": 1e-9, "seed": 1}}, "debug": 40}
+    with pytest.raises(LoggedError, match="H0 = 100 cuts off") if is_cut else nullcontext():
+        _, sampler = run(info)
+        assert sampler.products()["sample"].mean()[0] == pytest.approx(mean, abs=0.5)

@@ -1,4 +1,4 @@
-"""A real CosmoSIS pipeline. COSMOSIS_PREFIX names an environment that has CosmoSIS and this package."""
+"""The CosmoSIS module. For real pipelines, COSMOSIS_PREFIX names an environment that has CosmoSIS and this package."""
 
 import os
 import subprocess
@@ -7,11 +7,13 @@ from pathlib import Path
 import camb
 import numpy as np
 import pytest
-from support import ROOT
+from support import PLANCK, ROOT, DataBlock, load
 
+import cosmoflash as cf
+from cosmoflash.cosmosis import cosmoflash_interface as module
 from cosmoflash.training.solvers.camb import camb_parameters
 
-pytestmark = pytest.mark.skipif(not os.environ.get("COSMOSIS_PREFIX"), reason="COSMOSIS_PREFIX is not set")
+needs_cosmosis = pytest.mark.skipif(not os.environ.get("COSMOSIS_PREFIX"), reason="COSMOSIS_PREFIX is not set")
 
 
 def pipeline(folder, *options):
@@ -24,6 +26,7 @@ def pipeline(folder, *options):
     return subprocess.run(arguments, cwd=ROOT / "examples", env=environment, capture_output=True, text=True)
 
 
+@needs_cosmosis
 def test_the_sections_follow_the_camb_modules_conventions(tmp_path):
     done = pipeline(tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -61,6 +64,8 @@ def test_the_sections_follow_the_camb_modules_conventions(tmp_path):
     expected = {
         "distances/h": truth.h_of_z(z[1:]),
         "distances/d_l": truth.luminosity_distance(z[1:]),
+        "distances/d_c": truth.comoving_radial_distance(z[1:]),
+        "distances/d_v": truth.get_derived_params()["rdrag"] / ratio,
         "distances/rs_dv": ratio,
         "distances/f_ap": distortion,
     }
@@ -75,8 +80,75 @@ def test_the_sections_follow_the_camb_modules_conventions(tmp_path):
         line.split(" = ") for line in (tmp_path / "cosmological_parameters/values.txt").read_text().splitlines()
     )
     assert float(numbers["sigma_8"]) == pytest.approx(truth.get_sigma8_0(), rel=1e-3)
+    assert float(numbers["sigma_12"]) == pytest.approx(truth.get_sigmaR(12, -1, hubble_units=False), rel=1e-3)
+    numbers = dict(line.split(" = ") for line in (tmp_path / "distances/values.txt").read_text().splitlines())
+    assert float(numbers["chistar"]) == pytest.approx(truth.conformal_time(0) - truth.tau_maxvis, rel=1e-4)
 
 
+@needs_cosmosis
 def test_an_option_beyond_the_emulators_stops_the_pipeline(tmp_path):
     done = pipeline(tmp_path, "cosmoflash.zmax=4.0")
     assert done.returncode != 0 and "z=" in done.stdout + done.stderr
+
+
+@needs_cosmosis
+@pytest.mark.parametrize(("mean", "is_cut"), [(0.985, True), (0.9, False)])
+def test_a_run_whose_posterior_the_box_cuts_fails(tmp_path, mean, is_cut):
+    (tmp_path / "local.py").write_text(
+        "def setup(options):\n    return 0\n\ndef execute(block, config):\n"
+        f"    block['likelihoods', 'local_like'] = -0.5 * ((block['cosmological_parameters', 'h0'] - {mean}) / 0.02) ** 2\n"
+        "    return 0\n"
+    )
+    changes = ["runtime.sampler=emcee", "emcee.walkers=8", "emcee.samples=100", "emcee.nsteps=100", "emcee.a=2.0"]
+    changes += ["pipeline.modules=cosmoflash local", f"local.file={tmp_path}/local.py", "cosmoflash.mode=background"]
+    changes += [f"output.filename={tmp_path}/chain.txt", "output.format=text"]
+    done = pipeline(tmp_path, *changes, "-v", "cosmological_parameters.h0=0.4 0.92 1.3")
+    assert (done.returncode != 0, "H0 = 100 cuts off" in done.stderr) == (is_cut, is_cut), done.stderr[-2000:]
+
+
+def executed(options=(), values=(), **sections):
+    given = {"h0": 0.6736, "ombh2": 0.02237, "omch2": 0.12, "a_s": 2.1e-9, "n_s": 0.9649, "tau": 0.0544} | dict(values)
+    block = DataBlock({"cosmological_parameters": given} | sections)
+    assert module.execute(block, module.setup(DataBlock({"module_options": {"nz": 5, "nk": 50} | dict(options)}))) == 0
+    return block
+
+
+def test_inputs_have_the_camb_modules_order_of_precedence():
+    block = executed({"mode": "power"}, {"cosmomc_theta": 1.03, "hubble": 80.0, "sigma_8": 0.7, "log1e10as": 3.5})
+    point = {name: block["cosmological_parameters", key] for name, key in {"H0": "hubble", "As": "a_s"}.items()}
+    found = load("background")(point | {name: PLANCK[name] for name in ("ombh2", "omch2", "ns")})
+    assert (found["cosmomc_theta"], found["sigma8"]) == pytest.approx((0.0103, 0.7))
+
+
+def test_the_grids_follow_the_camb_modules_options():
+    options = {"mode": "power", "zmid": 1.0, "nz_mid": 2, "n_logz": 4, "kmax": 5.0, "kmax_extrapolate": 50.0}
+    block = executed(options | {"power_spectra": "delta_tot delta_nonu", "do_bao": False})
+    np.testing.assert_allclose(block["matter_power_nl", "z"], [0, 0.5, 1, 2, 3])
+    assert block["distances", "z"][-1] == pytest.approx(1100) and len(block["distances", "d_m"]) == 8
+    k, power = block["cdm_baryon_power_nl", "k_h"], block["cdm_baryon_power_nl", "p_k"]
+    slopes = np.diff(np.log(power[0])) / np.diff(np.log(k))
+    assert k[-1] == pytest.approx(50) and np.ptp(slopes[k[:-1] > 5]) < 1e-9 and -3 < slopes[-1] < -1
+    assert not block.has_value("distances", "rs_dv")
+
+
+@pytest.mark.parametrize(
+    ("options", "values", "sections", "message"),
+    [
+        ({"pivot_scalar": 0.002}, {}, {}, "pivot_scalar"),
+        ({"halofit_version": "takahashi"}, {}, {}, "halofit_version"),
+        ({"mode": "power", "halofit_version": "mead2016"}, {}, {}, "halofit_version"),
+        ({"nonlinear": "none"}, {}, {}, "nonlinear"),
+        ({"neutrino_hierarchy": "normal"}, {}, {}, "neutrino_hierarchy"),
+        ({"initial": "iso_CDM"}, {}, {}, "initial"),
+        ({"use_tabulated_w": True}, {}, {}, "use_tabulated_w"),
+        ({"power_spectra": "weyl"}, {}, {}, "weyl"),
+        ({}, {"cs2_de": 0.1}, {}, "cs2"),
+        ({}, {"omnuh2": 0.003}, {}, "omnuh2"),
+        ({}, {"r": 0.1}, {}, "do_tensors"),
+        ({}, {"tcmb": 2.8}, {}, "TCMB"),
+        ({}, {}, {"recfast": {"AGauss1": -0.1}}, "recfast"),
+    ],
+)
+def test_what_cannot_be_applied_is_refused_by_name(options, values, sections, message):
+    with pytest.raises(cf.InputError, match=message):
+        executed(options, values, **sections)

@@ -15,7 +15,7 @@ from cosmoflash.core.files import replacing
 from cosmoflash.inference import Chains, read_analysis
 from cosmoflash.inference.check import check
 from cosmoflash.inference.fit import fit
-from cosmoflash.inference.fit_folder import fit_folder
+from cosmoflash.inference.results.folder import fit_folder
 from cosmoflash.training.dataset import Dataset
 from cosmoflash.training.recipe import read_recipe
 

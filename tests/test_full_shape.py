@@ -5,10 +5,11 @@ from scipy.stats import multivariate_normal
 from support import PLANCK, ROOT, load, needs_data, without
 
 import cosmoflash as cf
+from cosmoflash.cosmology.emulators import Emulators
+from cosmoflash.cosmology.suppliers import Emulated
 from cosmoflash.inference import FullShape, Posterior, best_fit, normal, read_analysis, sample
 from cosmoflash.inference.optimise import laplace
-from cosmoflash.inference.series import local_series, resampled
-from cosmoflash.inference.theory import Theory
+from cosmoflash.inference.sampling.series import local_series, resampled
 from cosmoflash.readers.folder import data_file
 
 K = np.arange(0.025, 0.2, 0.01)
@@ -48,7 +49,8 @@ def test_marginalised_parameters_are_recovered():
     own = likelihood(priors={"alpha2": 0.0, "sn2": 0.0, "sn0": normal(0, 1e5), "alpha0": normal(0, 1e4)})
     point = COSMOLOGY | dict.fromkeys(own.priors(), 0.0) | {"b1_s": 1.0}
     with jax.enable_x64(True):
-        recover = own.bind(Theory()).recover
+        recover = own.bind(supplier := Emulated(Emulators())).recover
+        point = cf.Cosmology.of_point(point, supplier)
         draws = jax.device_get(jax.vmap(lambda key: recover(point, key))(jax.random.split(jax.random.key(0), 4000)))
     for name, truth in (("alpha0_s", 20), ("sn0_s", 500)):
         assert abs(draws[name].mean() - truth) < 0.06 * draws[name].std()
@@ -96,11 +98,12 @@ def test_the_desi_basis_has_the_templates_of_desi_dr1():
         settings |= {"fiducial": {"H0": 67.36, "ombh2": 0.02237, "omch2": 0.12}, "basis": "desi", "shot_noise": 1}
         settings |= {"satellite_fraction": satellites, "velocity_dispersion": dispersion}
         with jax.enable_x64(True):
-            block = likelihood(**settings).samples[0].block(Theory())
+            block = likelihood(**settings).samples[0].data_and_model(supplier := Emulated(Emulators()))
             for row, values in enumerate(truth["parameters"]):
                 point = dict(zip(truth["parameter_names"].tolist(), values.tolist(), strict=True))
                 point = {"w" if name == "w0" else name: value for name, value in point.items()}
-                rows = block.model(point | dict.fromkeys(block.inputs, 0.0) | {"b1p_s": truth["bias"][place, 0]})
+                point |= dict.fromkeys(block.inputs, 0.0) | {"b1p_s": truth["bias"][place, 0]}
+                rows = block.model(cf.Cosmology.of_point(point, supplier))
                 for name, expected in zip(
                     ("alpha0p", "alpha2p", "sn0p", "sn2p"), truth["templates"][row, place], strict=True
                 ):
@@ -147,6 +150,16 @@ def test_a_fit_on_the_local_series_reports_the_emulators_own_posterior():
     gaussian = laplace(posterior)
     with jax.enable_x64(True):
         assert local_series(posterior, gaussian._replace(root=8 * gaussian.root)) is None
+
+
+def test_chains_on_the_local_series_match_those_on_the_emulators():
+    posterior = Posterior(
+        likelihood(basis="sigma8", priors={"bs": 0.0, "b2": normal(0, 0.3)}), {"ombh2": 0.02237, "ns": 0.9649}
+    )
+    quick, exact = (sample(posterior, series=series, min_ess=4000).statistics for series in (True, False))
+    for name, statistics in exact.items():
+        assert quick[name]["mean"] == pytest.approx(statistics["mean"], abs=0.1 * statistics["std"])
+        assert quick[name]["std"] == pytest.approx(statistics["std"], rel=0.1)
 
 
 def test_resampling_removes_the_error_of_a_series():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import LRG, PLANCK, UNUSUAL, load, needs_data
 
 import cosmoflash as cf
-from cosmoflash.observables.names import RSD_BIAS
+from cosmoflash.observables.inputs import RSD_BIAS
 from cosmoflash.readers.arrays import read_array
 from cosmoflash.readers.folder import data_file
 from cosmoflash.training.solvers import aemulus, recon, velocileptors

@@ -37,7 +37,7 @@ def prepared(name):
 def test_numpy_compiled_code_and_jax_agree(name):
     predict, point = prepared(name), point_for(name)
     route = predict._general(point) is not None and predict._routes[tuple(point)]
-    interpreted = flat(predict.finish(route.interpret(list(point.values())), route.plan.absent))
+    interpreted = flat(predict.finish(route.interpret(list(point.values())), route.layout.absent))
     predict(point)
     assert route.fast
     rounding = 1e-13 * interpreted.max() * (name in ("rsd", "recon"))  # P4 is a small difference of large numbers
@@ -158,7 +158,10 @@ def test_anything_out_of_range_is_refused(name, data):
         ("matter", "", {"nnu": 3.5}, "holds nnu at 3.044"),
         ("matter", "", {"tau": np.inf}, "not finite"),
         ("rsd", "", {"logA": 4.0, "omch2": 0.2}, "sigma8_cb"),
-        ("rsd", "", {"B1": 1.0}, "unknown parameter"),
+        ("rsd", "", {"B1": 1.0}, "bias term of recon"),
+        ("cleft", "", {"sn0": 1.0}, "bias term of rsd"),
+        ("cleft", "", {"apar": 1.1}, "not modelled"),
+        ("background", "logA ns", {"sigma8": 0.8}, "missing parameter: ns"),
         ("recon", "", {"b1": 1.0}, "not modelled"),
         ("heft", "", {"b3": 1.0}, "not modelled"),
         ("heft", "", {"mnu": 0.0}, "mnu=0"),
@@ -166,7 +169,7 @@ def test_anything_out_of_range_is_refused(name, data):
 )
 def test_bad_parameters_are_named(name, drop, add, message):
     with pytest.raises(ValueError, match=message):
-        load(name)(without(PLANCK, drop) | add, **OPTIONS[name])
+        load(name)(without(PLANCK, *drop.split()) | add, **OPTIONS[name])
 
 
 @pytest.mark.parametrize(

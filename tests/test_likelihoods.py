@@ -1,17 +1,20 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+import camb
 import jax
 import numpy as np
 import pytest
 import yaml
-from support import PLANCK, load, needs_data
+from support import PLANCK, UNUSUAL, load, needs_data
 
 import cosmoflash as cf
 from cosmoflash import inference
+from cosmoflash.cosmology.emulators import Emulators
+from cosmoflash.cosmology.suppliers import Supplier
 from cosmoflash.inference import ACTDR4, ACTDR6, DESIBAO, SPT3G2018, PlanckLensing, PlanckLite, PlanckLowEE, PlanckLowTT
-from cosmoflash.inference.theory import Theory
 from cosmoflash.readers.folder import data_file
+from cosmoflash.training.solvers.camb import camb_parameters
 
 CANDL = Path(find_spec("candl").origin).parent / "tests"
 TOLERANCE = 0.005  # in ln L, so 0.01 in χ²
@@ -73,18 +76,30 @@ def test_planck_lensing_matches_cobaya(marginalised, monkeypatch):
 
 @needs_data
 def test_desi_gives_its_reference_value():
-    class WithoutRadiation(Theory):
-        def distances(self, z):
+    class WithoutRadiation(Supplier):
+        def prepare(self, model, *, z, growth):
             fine = np.linspace(0, z, 2001)
             rate = 100 * np.sqrt(0.29746182 * (1 + fine) ** 3 + 1 - 0.29746182)
-            return lambda *_: {
-                "hubble": rate[-1],
-                "comoving_distance": 299_792.458 * np.trapezoid(1 / rate, fine, axis=0),
-                "rdrag": 101.53977285,
-            }
+            distance = 299_792.458 * np.trapezoid(1 / rate, fine, axis=0)
+            return lambda _: {"hubble": rate[-1], "transverse_distance": distance, "rdrag": 101.53977285}
 
+    supplier = WithoutRadiation(Emulators())
     with jax.enable_x64(True):
-        assert -2 * float(DESIBAO().bind(WithoutRadiation()).log_likelihood({})) == pytest.approx(10.271041, abs=0.01)
+        found = DESIBAO().bind(supplier).log_likelihood(cf.Cosmology({}, emulators=supplier))
+    assert -2 * float(found) == pytest.approx(10.271041, abs=0.01)
+
+
+@needs_data
+@pytest.mark.parametrize("point", [PLANCK, UNUSUAL | {"H0": 66.0, "omch2": 0.117}])
+def test_desi_on_our_own_distances_gives_the_chi2_of_cambs(point):
+    stem = "desi_bao_dr2/desi_gaussian_bao_ALL_GCcomb"
+    z, data, kinds = np.genfromtxt(data_file(f"{stem}_mean.txt"), dtype=str).T
+    z, truth = z.astype(float), camb.get_background(camb_parameters(point))
+    across, along = truth.angular_diameter_distance(z) * (1 + z), 1 / truth.h_of_z(z)
+    model = np.select([kinds == "DM_over_rs", kinds == "DH_over_rs"], [across, along], np.cbrt(z * across**2 * along))
+    residual = data.astype(float) - model / truth.get_derived_params()["rdrag"]
+    expected = residual @ np.linalg.solve(np.loadtxt(data_file(f"{stem}_cov.txt")), residual)
+    assert -2 * DESIBAO()(point) == pytest.approx(expected, abs=0.05)
 
 
 @pytest.mark.parametrize(

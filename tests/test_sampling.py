@@ -8,6 +8,7 @@ from scipy import stats
 from support import PLANCK
 
 import cosmoflash as cf
+from cosmoflash.core.portable import NUMPY
 from cosmoflash.inference import (
     ACTDR6,
     Likelihood,
@@ -20,8 +21,10 @@ from cosmoflash.inference import (
     sample,
     uniform,
 )
-from cosmoflash.inference.diagnostics import share_beyond
-from cosmoflash.inference.likelihoods.base import Bound
+from cosmoflash.inference.likelihoods.base import LikelihoodTerm
+from cosmoflash.inference.optimise import laplace
+from cosmoflash.inference.results.diagnostics import share_beyond
+from cosmoflash.inference.sampling.ridge import Reparametrised
 
 MEAN = np.array([1.0, -200.0, 0.003])
 COVARIANCE = np.array([[1, 95, 0], [95, 1e4, 0.01], [0, 0.01, 1e-6]])
@@ -31,12 +34,12 @@ class Correlated(Likelihood):
     def priors(self):
         return {"x": uniform(-50, 50), "y": uniform(-2000, 2000), "z": uniform(-1, 1)}
 
-    def bind(self, theory):
+    def bind(self, supplier):
         def log_likelihood(point):
             residual = jax.numpy.array([point[name] for name in "xyz"]) - MEAN
             return -0.5 * residual @ np.linalg.inv(COVARIANCE) @ residual
 
-        return Bound(log_likelihood, lambda point: [])
+        return LikelihoodTerm(log_likelihood)
 
 
 @cache
@@ -91,7 +94,7 @@ def test_best_fit_profile_and_fisher_of_a_gaussian():
 
 @pytest.mark.quick
 def test_a_seed_fixes_a_run_and_an_interrupted_one_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr("cosmoflash.inference.checkpoint._SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("cosmoflash.inference.sampling.checkpoint._SECONDS_BETWEEN_SAVES", 0)
     stages = []
 
     def interrupt(stage, done, total):
@@ -125,6 +128,9 @@ def test_the_log_posterior_is_a_plain_function():
         ({"Omega_b": 0.05}, "physical density"),
         ({"H0": 67, "thetastar": 0.0104}, "both set"),
         ({"omk": 0.01}, "not modelled"),
+        ({"omk": uniform(-0.1, 0.1)}, "omk is not modelled"),
+        ({"mnu": 3.0}, "mnu=3 is outside"),
+        ({"A_atc": 1.0}, "did you mean A_act"),
     ],
 )
 def test_bad_priors_are_named(parameters, message):
@@ -150,3 +156,29 @@ def test_a_run_resumes_only_on_the_same_data_and_a_damaged_checkpoint_is_rebuilt
     np.savez(state, mine=1)
     with pytest.raises(cf.InputError, match="no checkpoint"):
         sample(gaussian(), draws=50, checkpoint=state, restart=True)
+
+
+def test_the_reparametrisation_keeps_every_volume():
+    def banana(cosmology):
+        hubble, amplitude, mass = (cosmology["H0"] - 68) / 3, (cosmology["logA"] - 3) / 0.1, cosmology["mnu"] / 0.05
+        return -0.5 * (
+            hubble**2 + ((amplitude - 2 * hubble - 0.2 * hubble**2 - 0.3 * mass) / 0.1) ** 2 + (mass - 0.5) ** 2
+        )
+
+    priors = {
+        "ombh2": 0.0224,
+        "omch2": 0.12,
+        "ns": 0.96,
+        "mnu": uniform(0, 0.5),
+        "H0": uniform(55, 85),
+        "logA": uniform(1.7, 3.9),
+    }
+    posterior = Posterior(banana, priors, derived_priors={"sigma8": uniform(0, 9)})
+    approximation = laplace(posterior)
+    with jax.enable_x64(True):
+        target = Reparametrised(posterior, approximation)
+    assert target.shifts and target.near.any()
+    steps = 1e-6 * np.eye(3)
+    for u in approximation.centre + 2 * np.random.default_rng(0).normal(size=(20, 3)) @ approximation.root.T:
+        jacobian = (target.curved(NUMPY, u + steps) - target.curved(NUMPY, u - steps)) / 2e-6
+        assert np.linalg.det(jacobian) == pytest.approx(1, abs=1e-6) and not np.allclose(jacobian, np.eye(3))

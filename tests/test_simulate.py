@@ -94,7 +94,9 @@ def points_of(recipe):
     return np.array(
         [
             list(run.slow.values())
-            for run in region_runs(recipe, "whole", lambda points, _: np.ones(len(points["a"]), bool), held_out=False)
+            for run in region_runs(
+                recipe, "whole", lambda points, _: np.ones(len(next(iter(points.values()))), bool), held_out=False
+            )
         ]
     )
 
@@ -234,3 +236,21 @@ def test_a_users_database_is_left_alone(tmp_path):
     with pytest.raises(cf.InputError, match="not a cosmoflash data set"):
         simulate(toy(), tmp_path)
     assert (tmp_path / "runs.sqlite").read_bytes() == before
+
+
+@pytest.mark.parametrize("names", ["omegabh2 omegach2 H0* logA", "omega_b omega_cdm h A_s", "ombh2 omch2 H0 theta"])
+def test_a_design_reads_a_chain_under_other_names_and_after_its_burn_in(tmp_path, names):
+    mean, sigma = np.array([0.0224, 0.12, 67, 3.0]), np.array([1e-4, 1e-3, 0.5, 0.01])
+    draws = mean + sigma * np.random.default_rng(0).normal(size=(2000, 4))
+    draws[:400] += 10 * sigma
+    if "A_s" in names:
+        draws[:, 2:] = np.c_[draws[:, 2] / 100, 1e-10 * np.exp(draws[:, 3])]
+    (tmp_path / "c.paramnames").write_text("\n".join(names.split()))
+    np.savetxt(tmp_path / "c_1.txt", np.c_[np.ones((2000, 2)), draws])
+    box = {"ombh2": [0.02, 0.025], "omch2": [0.1, 0.14], "H0": [60, 75], "logA": [2.8, 3.2]}
+    recipe = toy(runs=200, region={"method": "chain", "chain": str(tmp_path / "c"), "inflate": 1}, parameters=box)
+    if "theta" in names:
+        with pytest.raises(cf.InputError, match="no column for logA"):
+            points_of(recipe)
+    else:
+        np.testing.assert_allclose(points_of(recipe).std(axis=0), sigma, rtol=0.1)

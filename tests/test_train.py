@@ -206,3 +206,37 @@ def test_the_error_of_te_alone_is_not_called_sigma(tmp_path):
         "te 30-997"
     ]
     assert report["unit"] == "envelope" and report["100"] < 0.01
+
+
+def test_training_fails_if_a_parameter_has_no_effect(tmp_path):
+    recipe = toy("deaf", runs=40, network=QUICK | {"steps": 300, "labels": 0}, target=1.0)
+    table = simulate(recipe, tmp_path / "runs").table()
+    with pytest.raises(cf.InputError, match="b has no effect"):
+        train(tmp_path / "runs")
+    given = from_arrays(recipe, tmp_path / "given", table.parameters, table.outputs | table.grids)
+    assert "b has no effect" in train(given.folder).contents.description["misses"][0]
+
+
+NARROW = {"omch2": [0.115, 0.125], "z": [0.5, 0.6]}
+
+
+@pytest.mark.parametrize(
+    ("model", "output", "limit"),
+    [
+        ("background", "sigma8_z", 1e-3),
+        ("matter", "hmcode", 3e-3),
+        ("rsd", "P0", 0.01),
+        ("recon", "P0", 3e-3),
+        ("cleft", "gg", 0.01),
+        pytest.param("heft", "gg", 0.01, marks=needs_data),
+    ],
+)
+def test_each_shipped_recipe_trains_in_a_narrow_box(model, output, limit, tmp_path):
+    varied = NARROW | ({"f": [0.74, 0.82]} if model in ("rsd", "recon") else {})
+    point = PLANCK | {"mnu": 0.06, "w": -1, "wa": 0, "nnu": 3.044}
+    fixed = {name: point[name] for name in load(model).recipe["parameters"] if name not in varied}
+    recipe = {"extends": model, "parameters": varied, "fixed": fixed, "design": {"whole": {"runs": 10, "held_out": 1}}}
+    recipe |= {"fast": [{"names": ["z"], "count": 3}] * (model in ("background", "matter", "heft")), "target": 1.0}
+    (tmp_path / "own.yaml").write_text(yaml.safe_dump(recipe | {"network": {"layers": [8], "steps": 200, "labels": 0}}))
+    emulator = train(simulate(tmp_path / "own.yaml", tmp_path / "runs").folder)
+    assert emulator.accuracy["whole"][output]["68"] < limit

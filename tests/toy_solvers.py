@@ -37,3 +37,7 @@ def faulty(point):
     if tenth == 6:
         _LEAKED.append(np.ones(30_000_000))
     return np.array([np.nan if tenth == 7 else point["a"], len(_LEAKED)])
+
+
+def deaf(point):
+    return {"x": X, "y": np.exp(point["a"] * np.sin(X))}

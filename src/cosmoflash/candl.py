@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any
 
 from cosmoflash.core.emulator import Emulator
 from cosmoflash.core.files import PathLike
 from cosmoflash.core.portable import Array
-from cosmoflash.observables import names
-from cosmoflash.observables.loading import load
+from cosmoflash.cosmology.cosmology import Cosmology
+from cosmoflash.cosmology.emulators import Emulators
+from cosmoflash.cosmology.suppliers import Emulated
 
 
 def theory_function(emulator: PathLike | Emulator = "cmb") -> Callable[..., dict[str, Array]]:
@@ -17,12 +17,10 @@ def theory_function(emulator: PathLike | Emulator = "cmb") -> Callable[..., dict
 
     candl passes its nuisance parameters in the same mapping, so names that are not cosmological are left alone.
     """
-    model = emulator if isinstance(emulator, Emulator) else load(emulator)
-    cosmological = {*names.COSMOLOGY, *names.DEFAULTS, *names.ALIASES, *names.STAND_INS, *model.parameters}
-    prepared = cache(lambda lmax: model.prepare(lmax=lmax, ell_factor=True))
+    supplier = Emulated(Emulators({"cmb": emulator}), compile_after=1)
 
     def pars_to_theory_specs(pars: Mapping[str, Any], ell_high_cut: int, ell_low_cut: int = 2) -> dict[str, Array]:
-        found = prepared(int(ell_high_cut))({name: value for name, value in pars.items() if name in cosmological})
+        found = Cosmology.of_point(pars, supplier).cmb(lmax=int(ell_high_cut), ell_factor=True)
         spectra = {
             name if name in ("ell", "pp") else name.upper(): values[..., int(ell_low_cut) :]
             for name, values in found.items()

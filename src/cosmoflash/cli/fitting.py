@@ -66,9 +66,7 @@ def check(
         from cosmoflash.inference.check import check as run
 
     with progress_bars() as show:
-        report = run(
-            folder, points=points, workers=workers, progress=lambda done, total: show("exact runs", done, total)
-        )
+        report = run(folder, points=points, workers=workers, progress=lambda done, total: show("points", done, total))
     shifts = report["parameters"]
     change = report["delta_chi2"]
     weights = report["weights"]

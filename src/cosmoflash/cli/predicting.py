@@ -76,7 +76,7 @@ def predict(
     if fiducial is not None:
         options["fiducial"] = None if fiducial.lower() == "none" else number(fiducial, "fiducial")  # type: ignore[assignment]
     prepared = model.prepare(**options)
-    prepared.patience[0] = int(_SECONDS_TO_LOAD_NUMBA / _SECONDS_A_ROW / np.size(options.get("z", 0)))
+    prepared.compile_after = int(_SECONDS_TO_LOAD_NUMBA / _SECONDS_A_ROW / np.size(options.get("z", 0)))
     prediction = Prediction.of(prepared(given), options, rows)
     figure = plot and prediction.figure()
     if out:

@@ -1,14 +1,19 @@
 """The likelihoods of `cosmoflash.inference`, as a Cobaya likelihood."""
 
+import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from cobaya.likelihood import Likelihood
 from cobaya.log import LoggedError
 
-from cosmoflash.core.errors import InputError
+from cosmoflash import parameters
+from cosmoflash.cobaya.watching import Watching
+from cosmoflash.core.errors import InputError, OutOfRangeError
 from cosmoflash.core.parameters import LARGEST
-from cosmoflash.observables import names
+from cosmoflash.cosmology.emulators import Emulators
+from cosmoflash.cosmology.suppliers import Emulated
 
 
 def _analysis(options: dict[str, Any]) -> Any:
@@ -17,14 +22,16 @@ def _analysis(options: dict[str, Any]) -> Any:
 
     if bool(options.get("analysis")) == bool(options.get("likelihoods")):
         raise InputError("give either `analysis`, a bundled name or a file, or a list of `likelihoods`.")
-    if options.get("analysis"):
-        return read_analysis(options["analysis"])
-    document = {"likelihoods": options["likelihoods"], "emulators": options.get("emulators") or {}}
-    return checked(Analysis, document, "CosmoflashLikelihood", {"folder": Path()})
+    document = {"likelihoods": options.get("likelihoods") or [], "emulators": options.get("emulators") or {}}
+    here = checked(Analysis, document, "CosmoflashLikelihood", {"folder": Path()})
+    if not options.get("analysis"):
+        return here
+    analysis = read_analysis(options["analysis"])
+    return analysis.model_copy(update={"emulators": analysis.emulators | here.emulators})
 
 
-def _as_cobaya(prior: Any) -> Any:
-    """Return a nuisance parameter's entry in Cobaya's ``params`` block."""
+def _as_cobaya(name: str, prior: Any) -> Any:
+    """Return a parameter's entry in Cobaya's ``params`` block."""
     if isinstance(prior, float | int):
         return prior
     low, high = prior.bounds
@@ -38,17 +45,23 @@ def _as_cobaya(prior: Any) -> Any:
         return {"prior": ends | {"loc": mean, "scale": sigma}, "proposal": sigma / 3}
     if prior.log_uniform:
         return {"prior": {"dist": "loguniform", "a": low, "b": high}}
+    typical = parameters.typical_value(name)
     return {
         "prior": {"min": low, "max": high},
-        "ref": {"dist": "norm", "loc": (low + high) / 2, "scale": (high - low) / 100},
+        "ref": {
+            "dist": "norm",
+            "loc": typical if typical is not None and low < typical < high else (low + high) / 2,
+            "scale": (high - low) / 100,
+        },
         "proposal": (high - low) / 100,
     }
 
 
-class CosmoflashLikelihood(Likelihood):
+class CosmoflashLikelihood(Watching, Likelihood):
     """Any likelihoods that an analysis file can list. They use the emulators directly, so they need no theory block.
 
-    Their nuisance parameters come with the default priors. Priors on cosmology, τ's too, belong in the Cobaya file.
+    Their nuisance parameters come with the default priors, and an analysis file brings its parameters and priors.
+    Cobaya's ``params`` block overrides those. A likelihood's default prior on τ does not come with it.
     """
 
     analysis: str | None = None
@@ -58,38 +71,76 @@ class CosmoflashLikelihood(Likelihood):
 
     @classmethod
     def get_modified_defaults(cls, defaults: dict[str, Any], input_options: Any = None) -> dict[str, Any]:
-        """Add the nuisance parameters."""
+        """Add the nuisance parameters, and the analysis file's parameters."""
         from cosmoflash.inference.likelihoods import Joint
 
-        priors = Joint.of(*_analysis(dict(input_options or {})).likelihoods).priors()
-        return defaults | {"params": {name: _as_cobaya(prior) for name, prior in priors.items() if name != "tau"}}
+        analysis = _analysis(dict(input_options or {}))
+        priors = {name: prior for name, prior in Joint.of(*analysis.likelihoods).priors().items() if name != "tau"}
+        return defaults | {
+            "params": {name: _as_cobaya(name, prior) for name, prior in (priors | analysis.parameters).items()}
+        }
 
     def initialize(self) -> None:
-        """Read the settings."""
-        from cosmoflash.observables.loading import load
+        """Read the settings, and find out what any function among the likelihoods reads."""
+        from cosmoflash.inference.likelihoods import Joint
+        from cosmoflash.inference.likelihoods.function import FunctionLikelihood
+        from cosmoflash.inference.needs import traced_needs
 
-        self._analysis = _analysis(dict(vars(self)))
-        self._extras = {name for file in self._analysis.emulators.values() for name in load(file).parameters} - set(
-            names.TRACER_NAMES
-        )
+        with self._logging_refusals():
+            self._analysis = _analysis(dict(vars(self)))
+            supplier = Emulated(Emulators(self._analysis.emulators))
+            functions = Joint.of(*(part for part in self._analysis.likelihoods if isinstance(part, FunctionLikelihood)))
+            needs = traced_needs(functions.bind(supplier), supplier, {}, [])
+        self._supported = {*parameters.NAMES, *supplier.emulators.further, *needs.missing}
 
     def get_can_support_params(self) -> list[str]:
-        """Return the cosmological parameters."""
-        return [*names.COSMOLOGY, *names.DEFAULTS, *names.ALIASES, *names.STAND_INS, *self._extras]
+        """Return the cosmological parameters, and those that functions read."""
+        return list(self._supported)
 
-    def initialize_with_params(self) -> None:
-        """Build the likelihood as a function of the parameters that Cobaya passes."""
+    def initialize_with_provider(self, provider: Any) -> None:
+        """Build the likelihood as a function of the parameters that Cobaya varies."""
         from cosmoflash.inference import Posterior, uniform
         from cosmoflash.inference.likelihoods import Joint
 
-        try:
-            flat = dict.fromkeys(self.input_params, uniform(-LARGEST, LARGEST))
-            self._posterior = Posterior(Joint.of(*self._analysis.likelihoods), flat, emulators=self._analysis.emulators)
+        super().initialize_with_provider(provider)
+        analysis, constants = self._analysis, provider.model.parameterization.constant_params()
+        # A constant at a default value must not count as varied, since an emulator may hold it there.
+        given = {
+            name: constants[name]
+            if name in constants and parameters.target_of(name) not in parameters.REQUIRED
+            else uniform(-LARGEST, LARGEST)
+            for name in self.input_params
+        }
+        if overridden := [
+            name for name, value in analysis.parameters.items() if name in constants and constants[name] != value
+        ]:
+            self.log.info("Cobaya's params block overrides the analysis file's %s.", ", ".join(overridden))
+        with self._logging_refusals():
+            self._posterior = Posterior(
+                Joint.of(*analysis.likelihoods),
+                given,
+                derived_priors=analysis.derived_priors,
+                emulators=analysis.emulators,
+            )
             if missing := set(self._posterior.names) - set(self.input_params):
                 raise InputError(f"these likelihoods need the parameters {', '.join(sorted(missing))}.")
-        except InputError as error:
-            raise LoggedError(self.log, "%s", error) from None
+        self._start_watching()
 
     def logp(self, _derived: Any = None, **values: float) -> float:
-        """Return ln L, or −inf outside the emulators' box."""
-        return float(self._posterior.log_likelihood([values[name] for name in self._posterior.names]))
+        """Return ln L with any derived priors, or −inf outside the emulators' box."""
+        x = [values[name] for name in self._posterior.names]
+        value, refusal = float(self._posterior.log_likelihood(x)), None
+        if value == -math.inf:
+            try:
+                self._posterior.require_inside(x)
+            except OutOfRangeError as error:
+                refusal = error
+        self._visited(refusal)
+        self._latest = value
+        return value
+
+    def _last_log_likelihood(self) -> float:
+        others = 0.0
+        with suppress(LoggedError, TypeError, KeyError):  # those that ran before this one have moved on a point
+            others = sum(other.current_logp for other in self._likelihoods[self._likelihoods.index(self) + 1 :])
+        return float(getattr(self, "_latest", -math.inf) + others)

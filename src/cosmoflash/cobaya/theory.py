@@ -1,21 +1,24 @@
 """A Cobaya theory that stands in for ``camb``."""
 
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
 from cobaya.log import LoggedError
 from cobaya.theories.cosmo import BoltzmannBase
+from cobaya.theories.cosmo.boltzmannbase import PowerSpectrumInterpolator
 
-from cosmoflash.core.errors import InputError, OutOfRangeError
+from cosmoflash import parameters
+from cosmoflash.cobaya.watching import Watching
+from cosmoflash.core.errors import InputError, NotModelledError, OutOfRangeError
 from cosmoflash.core.portable import Floats
-from cosmoflash.observables import names
-from cosmoflash.observables.camb_names import CAMB_ACCURACY, DERIVED, NON_LINEAR
+from cosmoflash.cosmology import camb_settings
+from cosmoflash.cosmology.camb_derived import DERIVED
+from cosmoflash.cosmology.cosmology import Cosmology
+from cosmoflash.cosmology.emulators import Emulators
+from cosmoflash.cosmology.suppliers import Emulated, Request
 from cosmoflash.observables.expansion import HUBBLE_LENGTH
 from cosmoflash.observables.multipoles import from_ell_factor
-from cosmoflash.observables.suite import Suite
+from cosmoflash.parameters import Reach
 
 _DISTANCES = {
     "Hubble": "hubble",
@@ -23,18 +26,17 @@ _DISTANCES = {
     "comoving_radial_distance": "comoving_distance",
 }
 _GROWTH = ("sigma8_z", "fsigma8")
-_ALREADY_TRUE = {"num_massive_neutrinos": 1, "dark_energy_model": "ppf", "nnu": 3.044}
-_NEEDS = {"sigma8": ("logA", "ns"), "S8": ("logA", "ns"), "As": ("logA",), "logA": ("logA",), "zrei": ("tau",)}
 _WAVENUMBERS = 500
+_SPLINE_REDSHIFTS = 4  # Cobaya's interpolator needs as many
 
 
-class Cosmoflash(BoltzmannBase):
+class Cosmoflash(Watching, BoltzmannBase):
     """CMB spectra, P(k), distances, growth and derived parameters, in the conventions of Cobaya's ``camb``."""
 
     emulators: dict[str, str] | None = None
     """A user's files for any of ``cmb``, ``matter`` and ``background``."""
     extra_args: dict[str, Any] | None = None
-    """CAMB's: ``halofit_version`` and ``lmax`` count, accuracy settings are ignored, and other physics is refused."""
+    """CAMB's. Parameters are applied, accuracy settings are ignored, and other physics must be what was trained."""
     renames: ClassVar[dict[str, str]] = {
         "omegabh2": "ombh2",
         "omegach2": "omch2",
@@ -47,34 +49,22 @@ class Cosmoflash(BoltzmannBase):
     speed = 5000
     stop_at_error = True  # a point outside the box is rejected in `calculate`; any other error is a fault
 
-    @contextmanager
-    def _at_start_up(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise LoggedError(self.log, "%s", error) from None
-
     def initialize(self) -> None:
-        """Load the emulators, and check ``extra_args``."""
+        """Load the emulators, and sort ``extra_args``."""
         super().initialize()
-        self._rejected: Counter[str] = Counter()
-        self._calls = 0
-        self._derived = dict[str, Any]()
-        self._redshifts = dict[str, Floats]()
-        arguments = dict(self.extra_args or {})
-        self._lmax = arguments.pop("lmax", 2)
-        version = arguments.pop("halofit_version", "mead2020")
-        with self._at_start_up():
-            self._suite = Suite(self.emulators or {})
-            if other := [
-                f"{name}: {value}"
-                for name, value in arguments.items()
-                if name not in CAMB_ACCURACY and _ALREADY_TRUE.get(name) != value
-            ]:
-                raise InputError(f"extra_args has {', '.join(other)}, which the emulators were not trained with.")
-            if version not in NON_LINEAR:
-                raise InputError(f"halofit_version must be one of {', '.join(NON_LINEAR)}.")
-        self._kind = NON_LINEAR[version]
+        with self._logging_refusals():
+            self._supplier = Emulated(Emulators(self.emulators), compile_after=1)
+        self._requests: dict[Any, Request] = {}
+        self._derived: dict[str, Any] = {}
+        self._redshifts: dict[str, Floats] = {}
+        settings = dict(self.extra_args or {})
+        self._lmax, self._hubble_range = settings.pop("lmax", 2), settings.pop("theta_H0_range", None)
+        self._constants = {name: settings.pop(name) for name in list(settings) if self._supplier.emulators.knows(name)}
+        if ignored := [name for name in settings if name in camb_settings.ACCURACY or name.startswith("Accuracy.")]:
+            self.log.info(
+                "The emulators have their own accuracy, so these settings are ignored: %s", ", ".join(ignored)
+            )
+        self._settings = {name: value for name, value in settings.items() if name not in ignored}
 
     def get_allow_agnostic(self) -> bool:
         """Take only the parameters that are modelled."""
@@ -82,16 +72,8 @@ class Cosmoflash(BoltzmannBase):
 
     def get_can_support_params(self) -> list[str]:
         """Return every name that the emulators know."""
-        return [
-            *names.COSMOLOGY,
-            *names.DEFAULTS,
-            *names.ALIASES,
-            *names.STAND_INS,
-            *self._suite.extras,
-            "omegabh2",
-            "omegach2",
-            "omegak",
-        ]
+        known = {*parameters.NAMES, *self._supplier.emulators.further}
+        return [*known, *(name for name, target in self.renames.items() if target in known)]
 
     def get_can_provide_params(self) -> list[str]:
         """Return the derived parameters."""
@@ -100,15 +82,11 @@ class Cosmoflash(BoltzmannBase):
     def must_provide(self, **requirements: Any) -> None:
         """Prepare for everything requested so far, or say why that cannot be done."""
         super().must_provide(**requirements)
-        wanted, suite = self._must_provide, self._suite
-        with self._at_start_up():
+        wanted, supplier = self._must_provide, self._supplier
+        with self._logging_refusals():
             for key, request in wanted.items():
                 if key == "Cl":
-                    if lacking := {name.replace("et", "te") for name in request} - set(suite.emulators["cmb"].spectra):
-                        raise InputError(f"the CMB emulator has no {', '.join(lacking)} spectrum.")
-                    lmax = int(max(self._lmax, *request.values()))
-                    suite.ask("Cl", "cmb", lmax=lmax, ell_factor=True)
-                    self._to_raw = from_ell_factor(lmax)
+                    self._ask_spectra(request)
                 elif key[0] == "Pk_grid":
                     self._ask_power(key, request)
                 elif request is None and self.translate_param(key) in DERIVED:
@@ -118,84 +96,142 @@ class Cosmoflash(BoltzmannBase):
                         f"{key} is not emulated; there are Cl, Pk_grid, Pk_interpolator, "
                         f"{', '.join((*_DISTANCES, *_GROWTH))}."
                     )
-            for group, keys in (("distances", _DISTANCES), ("growth", _GROWTH)):
+            for group, keys, reach in (("distances", _DISTANCES, Reach.GEOMETRY), ("growth", _GROWTH, Reach.MATTER)):
                 if asked := [wanted[key]["z"] for key in keys if key in wanted]:
-                    self._redshifts[group] = np.unique(np.concatenate(asked))
-            if "growth" in self._redshifts:
-                suite.ask("growth", "background", z=self._redshifts["growth"])
-            late = "sigma8" in self.input_params or not self._derived.keys().isdisjoint(_NEEDS)
-            suite.numbers_at(self._redshifts.get("distances"), growth=late)
+                    self._redshifts[group] = z = np.unique(np.concatenate(asked))
+                    self._requests[group] = supplier.request("background", reach, z=z, growth=group == "growth")
             self._places = {
-                group: {z: place for place, z in enumerate(own.tolist())} for group, own in self._redshifts.items()
+                group: {z: place for place, z in enumerate(z.tolist())} for group, z in self._redshifts.items()
             }
-            self._require()
+
+    def _ask_spectra(self, request: dict[str, int]) -> None:
+        if lacking := {name.replace("et", "te") for name in request} - set(self._supplier.emulators["cmb"].spectra):
+            raise InputError(f"the CMB emulator has no {', '.join(lacking)} spectrum.")
+        lmax = int(max(self._lmax, *request.values()))
+        self._requests["Cl"] = self._supplier.request("cmb", lmax=lmax, ell_factor=True)
+        self._to_raw = from_ell_factor(lmax)
 
     def _ask_power(self, key: tuple[Any, ...], request: dict[str, Any]) -> None:
-        matter, fields = self._suite.emulators["matter"], (key[1], *key[2:])
-        kinds = {
-            (False, "delta_tot", "delta_tot"): "linear",
-            (False, "delta_nonu", "delta_nonu"): "linear_cb",
-            (True, "delta_tot", "delta_tot"): self._kind,
-        }
-        if fields not in kinds or request.get("hubble_units") or request.get("k_hunit"):
+        matter, (nonlinear, *fields) = self._supplier.emulators["matter"], key[1:]
+        kinds = {("delta_tot", "delta_tot"): "linear"} | (
+            {} if nonlinear else {("delta_nonu", "delta_nonu"): "linear_cb"}
+        )
+        if tuple(fields) not in kinds or request.get("hubble_units") or request.get("k_hunit"):
             raise InputError("P(k) comes without h units, for delta_tot, or linear for delta_nonu.")
         if request["k_max"] > (reach := matter.k_range[1] * matter.stored["H0"].low / 100):
             raise InputError(
                 f"k_max = {request['k_max']:g}/Mpc is beyond the {reach:g}/Mpc that the emulator reaches at every H0."
             )
-        k = np.geomspace(matter.k_range[0], matter.k_range[1], _WAVENUMBERS)
-        self._suite.ask(key, "matter", k=k, z=request["z"], kind=kinds[fields])
-        self._k = k
+        kind = camb_settings.non_linear_kind(self._settings, matter) if nonlinear else kinds[tuple(fields)]
+        self._k = np.geomspace(matter.k_range[0], matter.k_range[1], _WAVENUMBERS)
+        self._requests[key] = self._supplier.request("matter", k=self._k, z=request["z"], kind=kind)
 
-    def _require(self) -> None:
-        given = dict.fromkeys(map(self.translate_param, self.input_params))
-        self._suite.require(given, sigma8=bool(self._derived.keys() & {"sigma8", "S8"}) or "growth" in self._redshifts)
-        if "growth" in self._redshifts and self._redshifts["growth"][-1] > (
-            highest := self._suite.emulators["background"].z_range[1]
-        ):
-            raise InputError(f"growth is modelled only up to z = {highest:g}.")
-        have = set(map(self._suite.emulators["background"].signature.target, given.keys() - self._suite.extras))
-        for name in (*self._derived, *["sigma8"] * ("growth" in self._redshifts)):
-            if missing := set(_NEEDS.get(name, ())) - have:
-                raise InputError(f"{name} needs the parameter {' and '.join(sorted(missing))}.")
+    def initialize_with_provider(self, provider: Any) -> None:
+        """Refuse, before any point is computed, whatever could never be computed or would have no effect."""
+        super().initialize_with_provider(provider)
+        emulators, given = self._supplier.emulators, provider.model.parameterization.constant_params()
+        self._names = {name: self.renames.get(name, name) for name in self.input_params}
+        fixed = self._constants | {ours: given[name] for name, ours in self._names.items() if name in given}
+        varied = [ours for name, ours in self._names.items() if name not in given]
+        with self._logging_refusals():
+            if twice := self._constants.keys() & self._names.values():
+                raise InputError(f"{', '.join(twice)} is both in extra_args and among the parameters.")
+            self._try_out(fixed, varied)
+            emulators.require_modelled(fixed, varied)
+            emulators.require_one_background()
+            for model, reach in emulators.uses.items():
+                camb_settings.require_trained(self._settings, emulators[model], reach)
+            if idle := emulators.sources.keys() - {"background", "cmb", "matter"}:
+                raise InputError(f"emulators has {', '.join(idle)}; its keys are background, cmb and matter.")
+        self._start_watching()
+
+    def _try_out(self, fixed: dict[str, float], varied: list[str]) -> None:
+        """Compute everything once, on NumPy, near the data. Only being outside the box can be mended by a sampler."""
+        emulators = self._supplier.emulators
+        middles = {name: 0.5 * (low + high) for name, (low, high) in emulators.box().items()}
+        cosmology = Cosmology(
+            fixed
+            | {
+                name: middles.get(name, 0.0) if name in emulators.further else parameters.typical_value(name)
+                for name in varied
+            },
+            emulators=self._supplier,
+        )
+        try:
+            products, _ = self._compute(cosmology)
+            _ = "growth" in products and products["growth"]["sigma8_z"]
+        except OutOfRangeError as error:
+            if isinstance(error, NotModelledError) or not varied:
+                raise
+
+    def _compute(self, cosmology: Cosmology) -> tuple[dict[Any, Any], dict[str, float]]:
+        products = {key: request(cosmology) for key, request in self._requests.items()}
+        if "distances" in products:
+            cosmology.supply_geometry(products["distances"])
+        if self._hubble_range and "H0" not in cosmology and "h" not in cosmology:
+            camb_settings.require_hubble_within(self._hubble_range, cosmology["H0"])
+        return products, {name: function(cosmology) for name, function in self._derived.items()}
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **values: float) -> bool:
         """Compute every product, or reject a point that is outside the trained box."""
-        self._calls += 1
+        names = self._names
+        point = {names[name]: value for name, value in values.items()}
+        cosmology = Cosmology(self._constants | point, emulators=self._supplier)
         try:
-            numbers, products = self._suite.compute(
-                {self.renames.get(name, name): value for name, value in values.items()}
-            )
+            products, derived = self._compute(cosmology)
         except OutOfRangeError as error:
-            self._rejected[error.subject] += 1
-            self._last_refusal = error
+            self._visited(error)
             return False
-        h, state["distances"] = numbers["H0"] / 100, numbers
+        self._visited(None)
         for key, product in products.items():
-            state[key] = (self._k * h, self._must_provide[key]["z"], product / h**3) if key[0] == "Pk_grid" else product
-        derived = {name: function(numbers) for name, function in self._derived.items()}
+            if key[0] == "Pk_grid":
+                h = cosmology["h"]
+                product = self._k * h, self._must_provide[key]["z"], product / h**3
+            state[key] = product
         state["derived_extra"] = {self.renames.get(name, name): value for name, value in derived.items()}
         if want_derived:
             state["derived"] = {name: derived[name] for name in self.output_params}
+        state["cosmology"] = cosmology
         return True
 
     def get_Cl(self, ell_factor: bool = False, units: str = "FIRASmuK2") -> dict[str, Floats]:
         """Return the lensed spectra."""
-        spectra = self.current_state["Cl"]
-        scale = (self._cmb_unit_factor(units, names.DEFAULTS["TCMB"]) / (1e6 * names.DEFAULTS["TCMB"])) ** 2
+        spectra, temperature = self.current_state["Cl"], self.current_state["cosmology"]["TCMB"]
+        scale = (self._cmb_unit_factor(units, temperature) / (1e6 * temperature)) ** 2
         if ell_factor and scale == 1:
-            result = {name: own.copy() for name, own in spectra.items()}
+            result = {name: spectrum.copy() for name, spectrum in spectra.items()}
         else:
             factor, extra = (1.0, 1.0) if ell_factor else self._to_raw
             factors = {"pp": factor * extra, "ell": 1}
             scaled = factor * scale
-            result = {name: own * factors.get(name, scaled) for name, own in spectra.items()}
+            result = {name: spectrum * factors.get(name, scaled) for name, spectrum in spectra.items()}
         return result | {"et": result["te"]} if "te" in result else result
+
+    def get_Pk_interpolator(
+        self,
+        var_pair: tuple[str, str] = ("delta_tot", "delta_tot"),
+        nonlinear: bool = True,
+        extrap_kmin: float | None = None,
+        extrap_kmax: float | None = None,
+    ) -> Any:
+        """Return P(z, k). If few redshifts were requested, it is splined through more of them, around those."""
+        k, z, _ = self.get_Pk_grid(var_pair, nonlinear)
+        if len(z) >= _SPLINE_REDSHIFTS:
+            return super().get_Pk_interpolator(var_pair, nonlinear, extrap_kmin, extrap_kmax)
+        cosmology, highest = self.current_state["cosmology"], self._supplier.emulators["matter"].z_range[1]
+        low, high = max(z[0] - 0.01, 0.0), min(z[-1] + 0.01, highest)
+        z = np.linspace(low, high, _SPLINE_REDSHIFTS + int(10 * (high - low)))
+        linear = "linear_cb" if "delta_nonu" in var_pair else "linear"
+        kind = (
+            camb_settings.non_linear_kind(self._settings, self._supplier.emulators["matter"]) if nonlinear else linear
+        )
+        power = cosmology.matter(k=self._k, z=z, kind=kind) / cosmology["h"] ** 3
+        return PowerSpectrumInterpolator(z, k, np.log(power), extrap_kmin, extrap_kmax, logP=True)
 
     def _get_z_dependent(self, quantity: str, z: Any, pool: Any = None) -> Floats:
         group = "growth" if quantity in _GROWTH else "distances"
         try:
-            places = [self._places[group][own] for own in np.asarray(z).ravel().tolist()]
+            places = [self._places[group][redshift] for redshift in np.asarray(z).ravel().tolist()]
         except KeyError:
             known = self._redshifts.get(group, np.array([np.inf]))
             places = np.abs(known - np.reshape(z, (-1, 1))).argmin(axis=1).tolist()
@@ -203,15 +239,3 @@ class Cosmoflash(BoltzmannBase):
                 raise LoggedError(self.log, "%s was not requested at z = %s.", quantity, z) from None
         values: Floats = self.current_state[group][_DISTANCES.get(quantity, quantity)].take(places)
         return values / (100 * HUBBLE_LENGTH) if quantity == "Hubble" else values
-
-    def close(self, *arguments: Any) -> None:
-        """Say how many points lay outside the trained box."""
-        if self._rejected:
-            causes = ", ".join(f"{count} for {name}" for name, count in self._rejected.most_common())
-            self.log.warning(
-                "%d of %d points were outside the trained box and rejected (%s). The last: %s",
-                self._rejected.total(),
-                self._calls,
-                causes,
-                self._last_refusal,
-            )

@@ -12,7 +12,7 @@ _MOST_BLOCKS = 12
 _MOST_CUTS = 200
 
 
-class Block(NamedTuple):
+class DenseBlock(NamedTuple):
     """Consecutive outputs are ``x[..., inputs] @ values``."""
 
     inputs: slice
@@ -36,19 +36,21 @@ def _cuts(low: NDArray[np.intp], high: NDArray[np.intp]) -> list[slice]:
     return cuts[::-1]
 
 
-def dense_blocks(matrix: NDArray[Any]) -> list[Block]:
+def dense_blocks(matrix: NDArray[Any]) -> list[DenseBlock]:
     """Return the blocks of a matrix with the shape ``(n_in, n_out)``."""
     used = matrix != 0
     low = np.where(used.any(axis=0), used.argmax(axis=0), len(used))
     high = np.where(used.any(axis=0), len(used) - used[::-1].argmax(axis=0), 0)
     spans = [(slice(low[cut].min(), high[cut].max()), cut) for cut in _cuts(low, high)]
-    return [Block(inputs, matrix[inputs, cut]) for inputs, cut in spans]
+    return [DenseBlock(inputs, matrix[inputs, cut]) for inputs, cut in spans]
 
 
-def band_blocks(band: Band) -> list[Block]:
+def band_blocks(band: Band) -> list[DenseBlock]:
     """Return the blocks of one band, without making the whole of it dense."""
     blocks = []
     for cut in _cuts(band.first, band.first + band.values.shape[-1]):
         start, stop = band.first[cut].min(), band.first[cut].max() + band.values.shape[-1]
-        blocks.append(Block(slice(start, stop), Band(band.first[cut] - start, band.values[cut], stop - start).dense()))
+        blocks.append(
+            DenseBlock(slice(start, stop), Band(band.first[cut] - start, band.values[cut], stop - start).dense())
+        )
     return blocks

@@ -3,8 +3,8 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from cosmoflash.core.parameters import Parameter, Signature
 from cosmoflash.core.prepared import Prepared
 
 _REMEMBERED_OPTIONS = 16
-_PATIENCE = 256  # points that direct calls run on NumPy, before compiled code is worth its start-up time
+DIRECT_CALLS_ON_NUMPY = 256
+"""How many points direct calls run on NumPy, before compiled code is worth its start-up time."""
+T = TypeVar("T")
 _PLAIN = frozenset({int, float, str, bool, type(None)})
 
 
@@ -34,6 +36,29 @@ def _frozen(option: Any) -> Any:
     return object()  # equal to nothing, so such an option is prepared afresh
 
 
+class RecentOptions(Generic[T]):
+    """What was prepared for the last few sets of options, newest first."""
+
+    def __init__(self) -> None:
+        self.entries: list[tuple[Any, T]] = []
+
+    def find(self, options: Mapping[str, Any]) -> T | None:
+        """Return what was prepared for equal options, if anything."""
+        key = [*options, *map(_frozen, options.values())]
+        for known, prepared in self.entries:
+            if known == key:
+                return prepared
+        return None
+
+    def add(self, options: Mapping[str, Any], prepared: T) -> T:
+        """Remember what was prepared, and return it."""
+        self.entries = [
+            ([*options, *map(_frozen, options.values())], prepared),
+            *self.entries[: _REMEMBERED_OPTIONS - 1],
+        ]
+        return prepared
+
+
 class Emulator:
     """A trained surrogate. Call it with one mapping of parameters and the keyword options of its `prepare`."""
 
@@ -42,8 +67,7 @@ class Emulator:
 
     def __init__(self, contents: storage.Contents) -> None:
         self.contents = contents
-        self._recent: list[tuple[Any, Prepared]] = []
-        self._patience = [_PATIENCE]
+        self._recent = RecentOptions[Prepared]()
 
     @property
     def model(self) -> str:
@@ -92,18 +116,16 @@ class Emulator:
         except TypeError as error:
             raise InputError(f"{self.model}: {error}; its options are {', '.join(accepted.parameters)}.") from None
         prepared: Prepared = function(**options)
-        prepared.origin = partial(self.prepare_with, method, copy.deepcopy(options))
+        prepared.origin = Emulator.prepare_with, (self, method, copy.deepcopy(options))
         return prepared
 
     def __call__(self, parameters: Mapping[str, Any], /, **options: Any) -> Any:
         """Return the prediction for one point or a batch."""
-        key = [*options, *map(_frozen, options.values())]
-        for known, prepared in self._recent:
-            if known == key:
-                return prepared(parameters)
-        prepared = self.prepare(**options)
-        prepared.patience = self._patience
-        self._recent = [(key, prepared), *self._recent[: _REMEMBERED_OPTIONS - 1]]
+        if not (prepared := self._recent.find(options)):
+            prepared = self.prepare(**options)
+            latest = self._recent.entries
+            prepared.compile_after = latest[0][1].compile_after if latest else DIRECT_CALLS_ON_NUMPY
+            self._recent.add(options, prepared)
         return prepared(parameters)
 
     def __reduce__(self) -> Any:

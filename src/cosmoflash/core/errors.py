@@ -9,18 +9,29 @@ class InputError(ValueError):
 
 
 class OutOfRangeError(InputError):
-    """A value beyond what an emulator was trained on."""
+    """A value beyond what an emulator was trained on. ``face`` names the limit, as in ``tau = 0.02``."""
 
-    @property
-    def subject(self) -> str:
-        """The name of the quantity, with which the message starts."""
-        return str(self).partition("=")[0].strip()
+    def __init__(self, message: str, face: str = "") -> None:
+        super().__init__(message)
+        self.face = face
+
+
+class NotModelledError(OutOfRangeError):
+    """A value of a parameter that an emulator holds at another. No nearby point would be accepted either."""
 
 
 class UnavailableError(InputError, KeyError):
-    """An output that the given inputs do not determine."""
+    """An output that the given inputs do not determine. ``missing`` names any parameters that it would take."""
 
     __str__ = InputError.__str__
+
+    def __init__(self, message: str, missing: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.missing = missing
+
+
+class MissingParameterError(UnavailableError):
+    """A parameter that has no default, and was not given."""
 
 
 class MissingExtraError(ImportError):

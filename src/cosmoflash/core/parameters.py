@@ -2,12 +2,12 @@
 
 import difflib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from cosmoflash.core.errors import InputError, OutOfRangeError
+from cosmoflash.core.errors import InputError, MissingParameterError, NotModelledError, OutOfRangeError
 from cosmoflash.core.numbers import FLOAT32_ROUNDING
 from cosmoflash.core.portable import Array, Floats, Namespace
 
@@ -32,10 +32,11 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Alias:
-    """Another name for a parameter, with the conversion from it if the two differ."""
+    """Another name for a parameter, with the conversions from it and to it if the two differ."""
 
     target: str
     convert: Callable[[Namespace, Array], Array] | None = None
+    invert: Callable[[Namespace, Array], Array] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,13 @@ class Limit:
         """Raise if ``value`` is out of bounds."""
         if not self.low <= value <= self.high:
             raise OutOfRangeError(
-                f"{self.name} = {value:.6g} is outside the trained range [{self.low:g}, {self.high:g}]; {self.advice}."
+                f"{self.name} = {value:.6g} is outside the trained range [{self.low:g}, {self.high:g}]; {self.advice}.",
+                _face(self, value),
             )
+
+
+def _face(limit: Parameter | Limit, value: float) -> str:
+    return f"{limit.name} = {limit.low if value < limit.low else limit.high:g}"
 
 
 def bounds_of(limits: Iterable[Parameter | Limit]) -> Floats:
@@ -71,7 +77,8 @@ class Signature:
     bystanders
         Names that are checked and then left out: those with no effect, and those modelled at one value only.
     stand_ins
-        Names that take a slot's place until ``solver`` has found that slot's value.
+        Names that take a slot's place until ``solver`` has found that slot's value. Each has that slot, its own range,
+        and the optional slots that it cannot be solved without.
     hint
         Returns the likely slip behind a refused ``(name, value)``, or an empty string.
     """
@@ -79,9 +86,13 @@ class Signature:
     slots: tuple[Parameter, ...]
     bystanders: Mapping[str, Parameter] = field(default_factory=dict)
     aliases: Mapping[str, Alias] = field(default_factory=dict)
-    stand_ins: Mapping[str, tuple[str, Parameter]] = field(default_factory=dict)
+    stand_ins: Mapping[str, tuple[str, Parameter, tuple[str, ...]]] = field(default_factory=dict)
     solver: Callable[[frozenset[str]], Any] | None = None
     hint: Callable[[str, float | None], str] = lambda name, value: ""
+
+    def with_only(self, slot: Parameter) -> "Signature":
+        """Return the signature of one of its parameters alone."""
+        return Signature((replace(slot, optional=False),), aliases=self.aliases, hint=self.hint)
 
     def target(self, name: str) -> str:
         """Return the slot or bystander that a name sets."""
@@ -101,7 +112,7 @@ class Signature:
         )
 
 
-class Plan:
+class InputLayout:
     """How one set of names fills the input vector.
 
     The vector holds the slots, then a 1 or a 0 for whether each optional slot was given, then the given bystanders.
@@ -123,9 +134,11 @@ class Plan:
             *(signature.bystanders[name] for name in self.sources if name not in inside),
         ]
         absent = [slot for slot in self.slots if slot.name not in self.sources]
-        if missing := [slot for slot in absent if slot.default is None and not slot.optional]:
+        needed = {need for name in names if name in signature.stand_ins for need in signature.stand_ins[name][2]}
+        if missing := [slot for slot in absent if slot.default is None and (not slot.optional or slot.name in needed)]:
             listed = ", ".join(f"{slot.name} ({slot.low:g} to {slot.high:g})" for slot in missing)
-            raise InputError(f"missing parameter{'s' * (len(missing) > 1)}: {listed}.")
+            message = f"missing parameter{'s' * (len(missing) > 1)}: {listed}."
+            raise MissingParameterError(message, tuple(slot.name for slot in missing))
         self.absent = frozenset(slot.name for slot in absent)
         self.fillers = tuple(0.5 * (slot.low + slot.high) if slot.default is None else slot.default for slot in absent)
         places = [*self.sources, *(slot.name for slot in absent)]
@@ -178,7 +191,10 @@ class Plan:
                     f"{name}={stated} is not finite; {slot.name} must lie in [{slot.low:g}, {slot.high:g}]."
                 )
             subject = f"{name}={stated:.15g}" + ("" if name == slot.name else f" gives {slot.name}={value:.9g}, which")
+            advice = self.signature.hint(name, stated)
             if slot.low == slot.high:
-                raise OutOfRangeError(f"{subject} is not modelled; this emulator holds {slot.name} at {slot.low:g}.")
-            advice = self.signature.hint(name, stated) or "narrow the prior or retrain."
-            raise OutOfRangeError(f"{subject} is outside the trained range [{slot.low:g}, {slot.high:g}]; {advice}")
+                holds = f"this emulator holds {slot.name} at {slot.low:g}"
+                raise NotModelledError(f"{subject} is not modelled; {holds}{f', and {advice}' if advice else '.'}")
+            trained = f"the trained range [{slot.low:g}, {slot.high:g}]"
+            advice = advice or "narrow the prior or retrain."
+            raise OutOfRangeError(f"{subject} is outside {trained}; {advice}", _face(slot, value))

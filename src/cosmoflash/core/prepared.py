@@ -9,8 +9,9 @@ import numpy as np
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.numbers import as_real, batch_shape, is_float32, require_room
-from cosmoflash.core.parameters import Limit, Plan, Signature
+from cosmoflash.core.parameters import InputLayout, Limit, Signature
 from cosmoflash.core.portable import NUMPY, Array, Floats, Namespace
+from cosmoflash.core.precision import TwoPrecisions
 from cosmoflash.core.program import COMPILED, Program
 from cosmoflash.core.route import Finish, Route
 
@@ -18,19 +19,20 @@ _NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64, np.int32})
 _MAX_ROUTES = 64
 
 
-class Prepared:
+class Prepared(TwoPrecisions):
     """A function of one mapping of parameters, which `Emulator.prepare` returns.
 
     It gives NumPy arrays for numbers and NumPy arrays, and JAX arrays as soon as one value is a JAX array.
-    The first ``patience`` points run on plain NumPy, and later ones on compiled code; the two agree to rounding.
+    The first ``compile_after`` points run on plain NumPy, and later ones on compiled code; the two agree to rounding.
     """
 
     def __init__(self, signature: Signature, program: Program, finish: Finish, result_size: int = 0) -> None:
         self.signature, self.program, self.finish = signature, program, finish
         self.result_size = result_size
         """The values in one point's result, if ``finish`` makes more than the forward pass gives it."""
-        self.patience = [1]
+        self.compile_after = 1
         self.origin: Any = None
+        """The function and the arguments that made this, if users hold it. Any other belongs to one precision."""
         self._routes: dict[tuple[Any, ...], Route] = {}
         self._traced: dict[Route, Callable[[list[Any]], Any]] = {}
 
@@ -46,12 +48,12 @@ class Prepared:
             and _NUMBERS.issuperset(map(type, values))
             and (result := route.fast(values)) is not None
         ):
-            return self.finish(result, route.plan.absent)
+            return self.finish(result, route.layout.absent)
         return self._general(parameters)
 
     def __reduce__(self) -> Any:
         """Pickle as the call that made this."""
-        return self.origin, ()
+        return self.origin
 
     def then(self, step: Callable[[Array], Any], result_size: int = 0) -> "Prepared":
         """Return a function that passes this one's result through ``step``, on NumPy or on JAX."""
@@ -61,16 +63,20 @@ class Prepared:
 
     def margins(self, parameters: Mapping[str, Any]) -> list[tuple[Limit, float]]:
         """Return each limit on a derived quantity, with its value at one point that has no stand-ins."""
-        theta = np.array(Plan(self.signature, tuple(parameters)).arrange(NUMPY, parameters.values()), dtype=float)
+        theta = np.array(
+            InputLayout(self.signature, tuple(parameters)).arrange(NUMPY, parameters.values()), dtype=float
+        )
         return list(zip(self.program.limits, self.program.forward(NUMPY, self.program.weights, theta)[1], strict=True))
 
     def _general(self, parameters: Mapping[str, Any]) -> Any:
         if not isinstance(parameters, Mapping):
             raise InputError(f"parameters go in one mapping from names to values, not a {type(parameters).__name__}.")
-        names = tuple(parameters)
-        route, xp = self._route(names), namespace_of(*parameters.values())
+        names, xp = tuple(parameters), namespace_of(*parameters.values())
+        if xp is not NUMPY and self.origin and (traced := self.in_jax_precision()) is not self:
+            return traced._general(parameters)
+        route = self._route(names)
         arrays = [
-            value if namespace_of(value) is not NUMPY else as_real(name, value, route.plan.units[name])
+            value if namespace_of(value) is not NUMPY else as_real(name, value, route.layout.units[name])
             for name, value in parameters.items()
         ]
         if rounded := frozenset(name for name, array in zip(names, arrays, strict=True) if is_float32(array)):
@@ -84,7 +90,7 @@ class Prepared:
             return (self._traced.get(route) or self._traced.setdefault(route, trace(route, self.finish)))(arrays)
         arrays = [array.astype(float, copy=False) for array in arrays]
         values = self._batch(route, arrays, shape) if shape else self._single(route, arrays)
-        return self.finish(values, route.plan.absent)
+        return self.finish(values, route.layout.absent)
 
     def _route(self, names: tuple[str, ...], rounded: frozenset[str] = frozenset()) -> Route:
         key = (names, rounded) if rounded else names
@@ -96,8 +102,8 @@ class Prepared:
         return route
 
     def _worth_compiling(self, points: int) -> bool:
-        self.patience[0] -= points
-        return self.patience[0] < 0 or self.program.forward in COMPILED
+        self.compile_after -= points
+        return self.compile_after < 0 or self.program.forward in COMPILED
 
     def _single(self, route: Route, arrays: list[Floats]) -> Floats:
         numbers = [float(array) for array in arrays]
@@ -117,7 +123,11 @@ class Prepared:
 
 def namespace_of(*values: Any) -> Namespace:
     """Return the namespace for JAX if a value is a JAX array, and otherwise the one for NumPy."""
-    if (jax := sys.modules.get("jax")) and any(isinstance(value, jax.Array) for value in values):
+    if (
+        not _NUMBERS.issuperset(map(type, values))
+        and (jax := sys.modules.get("jax"))
+        and any(isinstance(value, jax.Array) for value in values)
+    ):
         from cosmoflash.core.tracing import JAX
 
         return JAX

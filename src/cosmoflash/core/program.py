@@ -63,7 +63,7 @@ def thread_count() -> int:
 
 
 class Compiled:
-    """A program in machine code, with the bounds of one plan."""
+    """A program in machine code, with the bounds of one layout."""
 
     def __init__(self, program: Program, inputs: Floats) -> None:
         from cosmoflash.core.native.records import Pinned

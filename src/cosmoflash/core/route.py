@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cosmoflash.core.errors import OutOfRangeError
-from cosmoflash.core.parameters import Plan, Signature
+from cosmoflash.core.parameters import InputLayout, Signature
 from cosmoflash.core.portable import NUMPY, Array, Floats
 from cosmoflash.core.program import Compiled, Program
 
@@ -22,10 +22,10 @@ class Route:
     """One set of names, through one program: first the solver for any stand-ins, then the forward pass."""
 
     def __init__(self, signature: Signature, program: Program, names: tuple[str, ...], rounded: frozenset[str]) -> None:
-        self.plan = plan = Plan(signature, names, rounded)
-        self.stages = [(program, plan.slots)]
-        if plan.stand_ins and signature.solver:
-            self.stages.insert(0, (signature.solver(plan.stand_ins), plan.unsolved))
+        self.layout = layout = InputLayout(signature, names, rounded)
+        self.stages = [(program, layout.slots)]
+        if layout.stand_ins and signature.solver:
+            self.stages.insert(0, (signature.solver(layout.stand_ins), layout.unsolved))
         self.fast: Callable[[Any], Floats | None] | None = None
 
     @cached_property
@@ -39,21 +39,21 @@ class Route:
     @cached_property
     def compiled(self) -> list[Compiled]:
         """The stages in machine code."""
-        return [Compiled(program, self.plan.bounds(slots)) for program, slots in self.stages]
+        return [Compiled(program, self.layout.bounds(slots)) for program, slots in self.stages]
 
     def compile_fast(self) -> None:
         """Set ``fast``, which maps plain numbers to the values, or to None where `interpret` has to look."""
-        plan, run = self.plan, self.compiled[-1].one
-        pack, fillers = struct.Struct(f"{len(plan.slots)}d").pack, plan.fillers
-        if len(self.stages) == 1 and not plan.conversions and len(plan.slots) > 1:
-            pick = itemgetter(*plan.order)
+        layout, run = self.layout, self.compiled[-1].one
+        pack, fillers = struct.Struct(f"{len(layout.slots)}d").pack, layout.fillers
+        if len(self.stages) == 1 and not layout.conversions and len(layout.slots) > 1:
+            pick = itemgetter(*layout.order)
             self.fast = lambda values: run(pack(*pick((*values, *fillers))))
             return
         solve = self.compiled[0].one if len(self.stages) > 1 else None
 
         def fast(values: Any) -> Floats | None:
             try:
-                packed = pack(*plan.arrange(math, values))
+                packed = pack(*layout.arrange(math, values))
             except ValueError:
                 return None
             if solve is None:
@@ -66,9 +66,9 @@ class Route:
     def interpret(self, values: list[float]) -> Floats:
         """Run one point on NumPy, and raise with the reason if it is refused."""
         with np.errstate(all="ignore"):
-            state = np.array(self.plan.arrange(NUMPY, values), dtype=float)
+            state = np.array(self.layout.arrange(NUMPY, values), dtype=float)
         for program, slots in self.stages:
-            self.plan.refuse(slots, state, dict(zip(self.plan.names, values, strict=True)))
+            self.layout.refuse(slots, state, dict(zip(self.layout.names, values, strict=True)))
             state = program.interpret(state)
         return state
 
@@ -78,13 +78,13 @@ class Route:
         try:
             return self.interpret([float(np.broadcast_to(array, shape)[index]) for array in arrays])
         except OutOfRangeError as error:
-            raise OutOfRangeError(f"at batch index {list(index)}: {error}" if shape else str(error)) from None
+            raise type(error)(f"at batch index {list(index)}: {error}" if shape else str(error), error.face) from None
 
     def run_compiled(self, arrays: list[Floats], shape: tuple[int, ...], results: Floats) -> int:
         """Fill the flat results, and return the first refused row, or the number of rows."""
-        state = np.empty((*shape, len(self.plan.slots)))
+        state = np.empty((*shape, len(self.layout.slots)))
         with np.errstate(all="ignore"):
-            for place, column in enumerate(self.plan.arrange(NUMPY, arrays)):
+            for place, column in enumerate(self.layout.arrange(NUMPY, arrays)):
                 state[..., place] = column
         state = state.reshape(len(results), -1)
         for solver in self.compiled[:-1]:

@@ -16,21 +16,13 @@ from cosmoflash.core.result import Partial
 from cosmoflash.core.route import Finish, Route
 
 
-def afresh(constants: Any) -> Any:
-    """Return new views of the NumPy arrays in a tree, for one trace.
-
-    JAX 0.10 remembers its conversion of an array by identity, and would reuse it after the x64 setting has changed.
-    """
-    return jax.tree.map(lambda leaf: leaf.view() if type(leaf) is np.ndarray else leaf, constants)
-
-
 class Traced(Arrays):
     """The namespace of portable functions, on JAX."""
 
     def __init__(self) -> None:
         super().__init__(jnp)
         # By default a GPU multiplies float32 with ten bits, which is far coarser than the emulators' error.
-        self.matmul = lambda left, right: jnp.matmul(*afresh((left, right)), precision="highest")
+        self.matmul = partial(jnp.matmul, precision="highest")
 
     def dot(self, x: Array, matrix: Dense | Band) -> Array:
         """Apply a constant matrix as a few dense blocks, which XLA runs far faster than it gathers."""
@@ -79,14 +71,14 @@ def within(values: Array, bounds: Floats) -> Array:
 
 def trace(route: Route, finish: Finish) -> Callable[[list[Any]], Any]:
     """Return a function of the given values, which raises for a refused point if it can, and gives NaN if not."""
-    plan = route.plan
+    layout = route.layout
 
     def point(*values: Array) -> tuple[Array, Array]:
-        state = jnp.stack([jnp.asarray(value, float) for value in plan.arrange(JAX, values)])
+        state = jnp.stack([jnp.asarray(value, float) for value in layout.arrange(JAX, values)])
         accepted = jnp.array(True)
         for program, slots in route.stages:
-            accepted &= within(state, plan.bounds(slots))
-            state, derived = program.forward(JAX, afresh(program.weights), state)
+            accepted &= within(state, layout.bounds(slots))
+            state, derived = program.forward(JAX, program.weights, state)
             accepted &= within(derived, bounds_of(program.limits))
         return state * jnp.where(accepted, 1.0, jnp.nan), accepted  # a product, so that gradients are NaN too
 
@@ -97,10 +89,10 @@ def trace(route: Route, finish: Finish) -> Callable[[list[Any]], Any]:
         for _ in shape:
             function = jax.vmap(function)
         result, accepted = function(*(jnp.broadcast_to(value.astype(float), shape) for value in values))
-        return finish(result, plan.absent), accepted
+        return finish(result, layout.absent), accepted
 
     def call(arrays: list[Any]) -> Any:
-        for name, array in zip(plan.names, arrays, strict=True):
+        for name, array in zip(layout.names, arrays, strict=True):
             if not (jnp.issubdtype(array.dtype, jnp.floating) or jnp.issubdtype(array.dtype, jnp.integer)):
                 raise InputError(f"{name} must be real, not {array.dtype}.")
         result, accepted = run(*arrays)

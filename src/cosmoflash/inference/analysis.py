@@ -8,9 +8,10 @@ from pydantic import Field, ValidationInfo, field_validator
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
 from cosmoflash.inference.likelihoods import LIKELIHOODS, Joint, Likelihood
+from cosmoflash.inference.likelihoods.function import from_address, from_function
 from cosmoflash.inference.posterior import Posterior
 from cosmoflash.inference.priors import Prior, PriorOrValue
-from cosmoflash.inference.sampling import Sampler
+from cosmoflash.inference.sampling.sampler import Sampler
 from cosmoflash.observables.loading import shipped
 from cosmoflash.readers.documents import Section, checked, read_yaml
 
@@ -18,12 +19,16 @@ BUNDLED = Path(__file__).parent / "analyses"
 
 
 def likelihood_from(entry: Any, folder: Path) -> Likelihood:
-    """Return the likelihood for a name, or for a mapping from one name to its settings."""
+    """Return the likelihood for a name or a function, or for a mapping from one name to its settings."""
+    if callable(entry):
+        return entry if isinstance(entry, Likelihood) else from_function(entry)
     if not isinstance(entry, str) and not (isinstance(entry, dict) and len(entry) == 1):
         raise InputError("each likelihood is a name, or a name with its settings indented under it")
     ((name, settings),) = ({entry: None} if isinstance(entry, str) else entry).items()
+    if ":" in str(name):
+        return from_address(name, settings or {}, folder)
     if str(name).lower() not in LIKELIHOODS:
-        raise InputError(f"{name!r} is not one of {', '.join(LIKELIHOODS)}")
+        raise InputError(f"{name!r} is neither module:function nor one of {', '.join(sorted(LIKELIHOODS))}")
     return checked(LIKELIHOODS[name.lower()], settings or {}, name, {"folder": folder})
 
 
@@ -45,10 +50,7 @@ class Analysis(Section):
         if isinstance(entries, dict):
             entries = [{name: settings} for name, settings in entries.items()]
         folder = (info.context or {}).get("folder", Path())
-        return [
-            entry if isinstance(entry, Likelihood) else likelihood_from(entry, folder)
-            for entry in (entries if isinstance(entries, list) else [entries])
-        ]
+        return [likelihood_from(entry, folder) for entry in (entries if isinstance(entries, list) else [entries])]
 
     @field_validator("emulators")
     @classmethod
@@ -67,7 +69,7 @@ class Analysis(Section):
 
     def document(self) -> dict[str, Any]:
         """Return the analysis as YAML data, with absolute paths."""
-        likelihoods = [{own.label: own.model_dump(exclude_unset=True)} for own in self.likelihoods]
+        likelihoods = [part.entry() for likelihood in self.likelihoods for part in likelihood.parts]
         return {"format": self.format, "likelihoods": likelihoods} | self.model_dump(
             exclude={"likelihoods"}, exclude_none=True
         )

@@ -16,39 +16,43 @@ from cosmoflash.core.files import PathLike
 from cosmoflash.core.folders import ResultFolder
 from cosmoflash.core.portable import Floats
 from cosmoflash.core.program import core_count
+from cosmoflash.cosmology.cosmology import Cosmology
+from cosmoflash.cosmology.emulators import Emulators
+from cosmoflash.cosmology.exact import Exact, SolverRun
 from cosmoflash.inference.analysis import read_analysis
-from cosmoflash.inference.chains import Chains
-from cosmoflash.inference.exact import Exact, Request
-from cosmoflash.inference.fit_folder import ANALYSIS, CHECK, EXACT_RUNS, fit_folder
-from cosmoflash.observables import names
+from cosmoflash.inference.results.chains import Chains
+from cosmoflash.inference.results.folder import ANALYSIS, CHECK, EXACT_RUNS, fit_folder
+from cosmoflash.parameters import Reach
 from cosmoflash.training.recipe import Solver
 
 FORMAT = 1
 _DEPENDENCIES = "solver dependencies"
 _FEWEST_POINTS = 5
-_UNUSED = {"logA": 3.04, "ns": 0.965, "tau": 0.055}  # for a solver that wants them when the fit does not
 
 
-def _solve(request: Request, cosmology: dict[str, float], folder: ResultFolder) -> dict[str, Floats]:
-    """Run one request at one point, unless the folder has that run, whole and from the same solver."""
+def _solve(run: SolverRun, folder: ResultFolder) -> dict[str, Floats]:
+    """Run a solver, unless the folder has that run, whole and from the same solver."""
     with needs_extra("train"):
         from cosmoflash.training.worker import evaluate, job_of
 
-    slow = request.fixed | cosmology
-    if request.z or "z" in request.fixed:
-        slow = _UNUSED | {name: names.DEFAULTS[name] for name in ("mnu", "w", "wa")} | slow
-    name = f"{EXACT_RUNS}/{hashlib.sha256(json.dumps([request, slow], sort_keys=True).encode()).hexdigest()[:20]}.npz"
-    job = job_of(Solver(name=request.solver, settings=request.settings))
+    name = (
+        f"{EXACT_RUNS}/{hashlib.sha256(json.dumps(run, sort_keys=True, default=_plain).encode()).hexdigest()[:20]}.npz"
+    )
+    job = job_of(Solver(name=run.solver, settings=run.settings))
     if stored := read_cached(folder.path / name):
         then = json.loads(str(stored.pop(_DEPENDENCIES)))
         if then.items() <= evaluate(job, [], then).dependencies.items():
             return stored
-    (outcome,), dependencies, _ = evaluate(job, [(slow, {"z": np.array(request.z)} if request.z else {})])
+    (outcome,), dependencies, _ = evaluate(job, [(run.point, {"z": np.array(run.z)} if run.z else {})])
     if isinstance(outcome, str):
-        raise InputError(f"the solver {request.solver} {outcome}, at {slow}.")
+        raise InputError(f"the solver {run.solver} {outcome}, at {run.point}.")
     write_cached(folder.path / name, outcome | {_DEPENDENCIES: json.dumps(dependencies)})
     folder.adopt([name])
     return outcome
+
+
+def _plain(value: Any) -> Any:
+    return np.asarray(value).tolist()
 
 
 def _shifts(draws: Floats, sigma: float, log_weights: Floats) -> dict[str, float]:
@@ -94,26 +98,30 @@ def _report(
     chains, analysis = Chains.load(folder), read_analysis(folder / ANALYSIS)
     if not _FEWEST_POINTS <= points <= min(chains.log_posterior.size, 10_000):
         raise InputError(f"points must be between {_FEWEST_POINTS} and {min(chains.log_posterior.size, 10_000)}.")
-    posterior, exact = analysis.posterior(), Exact(analysis.emulators)
-    bound = posterior.likelihood.bind(exact)
+    posterior = analysis.posterior()
+    exact = Exact(Emulators(analysis.emulators, posterior.emulators.leading), lambda run: _solve(run, results))
+    term = posterior.likelihood.bind(exact)
+    exact.finish_requests()
     rows = np.random.default_rng(0).permutation(chains.log_posterior.size)[:points]
     vectors = np.stack([chains[name].ravel()[rows] for name in posterior.names], axis=1)
     if not np.allclose([posterior(x) for x in vectors], chains.log_posterior.ravel()[rows], rtol=0, atol=0.01):
         raise InputError(f"the data or the emulators have changed since the fit in {folder}; run it again.")
-    at = [{name: float(value) for name, value in posterior.point(x).items()} for x in vectors]
-    tasks = [(request, posterior.theory.cosmology(point), results) for request in exact.requests for point in at]
-    runs, pool = [], ThreadPoolExecutor(workers or core_count())
+
+    def exact_less_emulated(x: Floats) -> float:
+        emulated = posterior.cosmology(x)
+        # The same physical parameters, so that the exact code is not asked to solve for an angle or σ8.
+        cosmology = Cosmology(emulated.inputs("", Reach.CMB), emulators=exact, nuisances=emulated.nuisances)
+        with jax.enable_x64(True):
+            return -2 * float(term.log_likelihood(cosmology) - posterior.term.log_likelihood(emulated))
+
+    changes, pool = [], ThreadPoolExecutor(workers or core_count())
     try:
-        for run in pool.map(lambda task: _solve(*task), tasks):
-            runs.append(run)
-            progress(len(runs), len(tasks))
+        for difference in pool.map(exact_less_emulated, vectors):
+            changes.append(difference)
+            progress(len(changes), points)
     finally:
         pool.shutdown(cancel_futures=True)
-    change = np.empty(points)
-    with jax.enable_x64(True):
-        for place, point in enumerate(at):
-            exact.outputs = runs[place::points]
-            change[place] = -2 * (bound.log_likelihood(point) - posterior.bound.log_likelihood(point))
+    change = np.array(changes)
     weights = softmax(-change / 2) * points
     return {
         "format": FORMAT,

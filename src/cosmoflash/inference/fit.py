@@ -6,13 +6,13 @@ import jax
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
-from cosmoflash.inference import plots
 from cosmoflash.inference.analysis import Analysis
-from cosmoflash.inference.chains import Chains
-from cosmoflash.inference.checkpoint import read_state
-from cosmoflash.inference.fit_folder import ANALYSIS, PLOTS, STATE, SUMMARY, fit_folder, require_room_for_chains
-from cosmoflash.inference.posterior import Posterior, target_of
-from cosmoflash.inference.sampling import Progress, sample
+from cosmoflash.inference.posterior import Posterior
+from cosmoflash.inference.results import plots
+from cosmoflash.inference.results.chains import Chains
+from cosmoflash.inference.results.folder import ANALYSIS, PLOTS, STATE, SUMMARY, fit_folder, require_room_for_chains
+from cosmoflash.inference.sampling.checkpoint import read_state
+from cosmoflash.inference.sampling.sampler import Progress, sample
 from cosmoflash.readers.documents import yaml_text
 
 _MOST_PLOTTED = 8
@@ -20,12 +20,12 @@ _MOST_PLOTTED = 8
 
 def _plot(analysis: Analysis, posterior: Posterior, chains: Chains, folder: Path) -> None:
     triangle, data = (folder / name for name in PLOTS)
-    cosmological = [name for name in posterior.names if posterior.theory.cosmology({target_of(name): 0})]
+    cosmological = [name for name in posterior.names if posterior.emulators.knows(name)]
     if min(statistics["ess"] for statistics in chains.statistics.values()) > 4:  # GetDist cannot draw a stuck chain
         shown = analysis.plot or (cosmological or posterior.names)[:_MOST_PLOTTED]
         plots.triangle([chains], shown, triangle, blind=analysis.blind)
     with jax.enable_x64(True):
-        if panels := posterior.bound.panels(posterior.point(posterior.vector(chains.facts["best_fit"]))):
+        if panels := posterior.term.panels(posterior.cosmology(posterior.vector(chains.facts["best_fit"]))):
             plots.data_and_model(panels, data)
 
 

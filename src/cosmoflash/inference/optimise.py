@@ -41,7 +41,7 @@ def _start(posterior: Posterior, softness: Floats) -> Floats:
         if np.isfinite(np.append(*posterior.slope(u, softness))).all():
             return u
     with jax.enable_x64(True):
-        posterior.bound.log_likelihood(posterior.point(typical))  # outside jit, an emulator says why it refuses
+        posterior.term.log_likelihood(posterior.cosmology(typical))  # outside jit, an emulator says why it refuses
     raise InputError("the posterior is zero wherever it was tried; check the priors against one another.")
 
 

@@ -1,72 +1,56 @@
 """A likelihood and priors, as plain functions of a vector of parameters."""
 
-import copy
 import math
 import re
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cosmoflash import parameters as table
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.numbers import as_numbers
-from cosmoflash.core.parameters import LARGEST
 from cosmoflash.core.portable import NUMPY, Array, Floats
+from cosmoflash.core.precision import TwoPrecisions
 from cosmoflash.core.prepared import namespace_of
 from cosmoflash.core.tracing import JAX
+from cosmoflash.cosmology.cosmology import Cosmology
+from cosmoflash.cosmology.emulators import Emulators
+from cosmoflash.cosmology.suppliers import Emulated, Prediction
 from cosmoflash.inference.compiling import slope_of
-from cosmoflash.inference.likelihoods import Joint, Likelihood
-from cosmoflash.inference.likelihoods.base import Bound, Priors
+from cosmoflash.inference.likelihoods.base import Joint, Priors
+from cosmoflash.inference.needs import Needs, traced_needs
 from cosmoflash.inference.priors import Prior, Space
-from cosmoflash.inference.theory import Point, Theory
-from cosmoflash.observables import names
+from cosmoflash.parameters import Reach, target_of
 
-Given = Callable[[Array], dict[str, Any]]
-"""Maps the sampled parameters to further entries of the point."""
+Approximation = Callable[[Array], Mapping[Prediction, Any]]
+"""Maps the sampled parameters to the results of some predictions, which are then not computed."""
 DERIVED = ("H0", "ombh2", "omch2", "logA", "omegam", "sigma8", "S8", "rdrag", "thetastar", "cosmomc_theta", "age")
-BARYON_FRACTION, W_PLUS_WA = "fb", "w+wa"
+W_PLUS_WA = "w+wa"
 _LATE = ("logA", "sigma8", "S8")
-_INVERSES = {"h": lambda hubble: hubble / 100, "As": names.amplitude_of}
-_TYPICAL = {
-    "ombh2": 0.0224,
-    "omch2": 0.12,
-    "H0": 67.5,
-    "logA": 3.04,
-    "ns": 0.965,
-    "tau": 0.056,
-    "h": 0.675,
-    "As": 2.1e-9,
-}
-_TYPICAL |= names.DEFAULTS | {
-    "thetastar": 0.01041,
-    "cosmomc_theta": 0.01041,
-    "omegam": 0.31,
-    "sigma8": 0.8,
-    BARYON_FRACTION: 0.157,
-}
 
 
-def _nothing(x: Array) -> dict[str, Any]:
-    return {}
+def _split(priors: Priors) -> tuple[dict[str, float], dict[str, Prior]]:
+    """Return the fixed values and the priors."""
+    fixed = {name: value for name, value in priors.items() if not isinstance(value, Prior)}
+    values = {name: as_numbers(name, value, table.UNITS.get(name, "")) for name, value in fixed.items()}
+    if wrong := [name for name, value in values.items() if value.ndim or not np.isfinite(value)]:
+        raise InputError(f"{wrong[0]} must be one finite number, or a prior such as uniform(low, high).")
+    return {name: float(value) for name, value in values.items()}, {
+        name: prior for name, prior in priors.items() if isinstance(prior, Prior)
+    }
 
 
-def target_of(name: str) -> str:
-    """Return the cosmological parameter that a name sets, or the name itself."""
-    if name in names.ALIASES:
-        return names.ALIASES[name].target
-    return "ombh2" if name == BARYON_FRACTION else names.STAND_INS.get(name, (name,))[0]
-
-
-class Posterior:
+class Posterior(TwoPrecisions):
     """A log-posterior over `names`. Calling it gives a float for a NumPy vector, and a JAX scalar for a JAX one.
 
     Parameters
     ----------
     likelihood
-        None for the prior alone.
+        A likelihood, or a function of a `cosmoflash.Cosmology` that returns ln L. None for the prior alone.
     parameters
         Priors, or numbers to hold fixed. They replace the likelihood's own. A cosmological parameter that is needed
         and not listed is uniform over the emulators' box.
@@ -79,38 +63,38 @@ class Posterior:
     ----------
     asked, priors
         The sampled parameters' priors, as given and as cut to the emulators' box.
+    unstated
+        The parameters whose prior is that box, because none was given.
     notes
-        What was cut.
+        Every prior that was cut, or that the caller did not write.
     """
 
     def __init__(
         self,
-        likelihood: Likelihood | None = None,
+        likelihood: Any = None,
         parameters: Priors | None = None,
         *,
         derived_priors: Mapping[str, Prior] | None = None,
         emulators: Mapping[str, Any] | None = None,
     ) -> None:
-        self._made_by = partial(Posterior, likelihood, parameters, derived_priors=derived_priors, emulators=emulators)
-        self.likelihood = Joint.of(*(likelihood.parts if likelihood else ()))
-        self.theory = Theory(emulators)
-        self.bound = self.likelihood.bind(self.theory)
-        self.derived_priors = dict(derived_priors or {})
-        given = dict(parameters or {})
-        if self.derived_priors or given.keys() & names.STAND_INS.keys():
-            _ = self.theory.background_emulator
-        self.box = self._box()
-        everything = self._completed(given)
-        self.fixed = {name: float(value) for name, value in everything.items() if not isinstance(value, Prior)}
-        self.asked = {name: prior for name, prior in everything.items() if isinstance(prior, Prior)}
+        given, self.derived_priors = dict(parameters or {}), dict(derived_priors or {})
+        self._arguments = likelihood, given, self.derived_priors, emulators
+        self.likelihood = Joint.of(*[likelihood] * (likelihood is not None))
+        set_by = table.targets_of(given)
+        defaults = {name: prior for name, prior in self.likelihood.priors().items() if name not in set_by}
+        needs = self._bind(emulators, defaults | given)
+        self._require_effects(given, needs.read)
+        self.box = self.emulators.box()
+        self.unstated = self._unstated({target_of(name) for name in (*defaults, *given)}, needs.missing)
+        everything = {name: Prior(uniform=self.box[name]) for name in self.unstated} | defaults | given
+        order = {name: place for place, name in enumerate(table.COSMOLOGY)}
+        self.fixed, self.asked = _split(
+            dict(sorted(everything.items(), key=lambda item: order.get(target_of(item[0]), len(order))))
+        )
         if not self.asked:
             raise InputError("every parameter is fixed, so there is nothing to sample.")
+        self.emulators.require_modelled(self._cosmological(self.fixed), self._cosmological(self.asked))
         self.priors = {name: self._in_box(name, prior) for name, prior in self.asked.items()}
-        self.notes = [
-            f"the prior on {name} is cut to the emulators' range [{prior.bounds[0]:g}, {prior.bounds[1]:g}]"
-            for name, prior in self.priors.items()
-            if prior.bounds != self.asked[name].bounds and not prior.normal
-        ]
         self.names = list(self.priors)
         self.space = Space(list(self.priors.values()))
         self.derived_names = self._derivable(everything)
@@ -119,58 +103,94 @@ class Posterior:
                 f"derived_priors has {', '.join(unknown)}; "
                 f"this analysis derives {', '.join((*self.derived_names, W_PLUS_WA))}."
             )
+        self.notes = self._notes(given, needs.read)
 
     def __reduce__(self) -> Any:
         """Pickle as the call that made this."""
-        return self._made_by, ()
+        return _rebuilt, self._arguments
 
-    def _box(self) -> dict[str, tuple[float, float]]:
-        """Return the intersection of the emulators' ranges of each cosmological parameter."""
-        box: dict[str, tuple[float, float]] = {}
-        for emulator in self.theory.used.values():
-            for name in self.theory.cosmology(emulator.parameters):
-                low, high = box.get(name, (-LARGEST, LARGEST))
-                own = emulator.parameters[name]
-                box[name] = max(low, own.low), min(high, own.high)
-        return box
+    def _cosmological(self, named: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in named.items() if self.emulators.knows(name)}
 
-    def _completed(self, given: Priors) -> Priors:
-        """Return the user's priors, the likelihood's, and the box for whatever else must be set."""
-        own = self.likelihood.priors()
-        targets = [target_of(name) for name in given]
-        for name, target in zip(given, targets, strict=True):
-            known = not self.likelihood.parts or name in own or self.theory.cosmology({target: 0})
-            if not known or not re.fullmatch(r"[A-Za-z]\w*", name):
-                advice = names.hint(name, None) or f"it has the cosmological ones, and {', '.join(own) or 'no others'}."
-                raise InputError(f"this analysis samples no parameter {name!r}; {advice}")
-            if targets.count(target) > 1:
-                raise InputError(
-                    f"{' and '.join(other for other in given if target_of(other) == target)} both set {target}; "
-                    "give only one."
+    def _bind(self, sources: Mapping[str, Any] | None, stated: Priors, *, leading: Any = ()) -> Needs:
+        """Tie the likelihoods to the emulators, on one background, and return what users' functions read."""
+        self.emulators = Emulators(sources, leading)
+        self.supplier = Emulated(self.emulators, keep_requests=True)
+        self.term = self.likelihood.bind(self.supplier)
+        self.emulators.settle_background()
+        needs = traced_needs(self.term, self.supplier, *_split(stated))
+        if self.emulators.settle_background():  # a function turned out to call a model with a background of its own
+            return self._bind(sources, stated, leading=self.emulators.leading)
+        stand_ins = stated.keys() & table.STAND_INS.keys()
+        if self.derived_priors or (stand_ins and (self.emulators.uses or not self.likelihood.parts)):
+            late = not stand_ins.union(self.derived_priors).isdisjoint(_LATE)
+            self.emulators.use("background", Reach.MATTER if late else Reach.GEOMETRY)
+        for name in stand_ins:
+            self.emulators.require_background_for(name)
+        self.supplier.finish_requests()
+        self.emulators.require_one_background()
+        return needs._replace(missing=needs.missing + ["ns"] * ("sigma8" in stand_ins and bool(self.emulators.uses)))
+
+    def _require_effects(self, given: Priors, read: set[str]) -> None:
+        """Refuse a name that nothing reads, and an emulator that nothing calls."""
+        nuisances = [name for name in self.likelihood.priors() if not self.emulators.knows(name)]
+        for name in given:
+            known = not self.likelihood.parts or name in nuisances or name in read or self.emulators.knows(name)
+            if not known or not re.fullmatch(r"[A-Za-z]\w*", str(name)):
+                others = ", ".join(sorted({*nuisances, *(other for other in read if other in given)} - table.NAMES))
+                advice = (
+                    table.advice_on(name, nuisances) or f"it has the cosmological ones, and {others or 'no others'}."
                 )
-            if name in names.STAND_INS and not self.theory.background_holds(name):
-                raise InputError(
-                    f"{name} cannot stand for {target} with an emulator whose physics goes beyond the built-in "
-                    "background."
-                )
-        needed = {
-            name
-            for emulator in self.theory.used.values()
-            for name, slot in emulator.parameters.items()
-            if slot.default is None and not slot.optional
+                raise InputError(f"this analysis samples no parameter {name!r}, since nothing reads it; {advice}")
+        if idle := self.emulators.sources.keys() - self.emulators.uses.keys() - {"background"}:
+            raise InputError(f"emulators has {', '.join(idle)}, which none of the likelihoods uses.")
+
+    def _unstated(self, stated: set[str], missing: list[str]) -> list[str]:
+        """Return the parameters that are needed and have no prior."""
+        needed = [name for name in dict.fromkeys((*sorted(self.emulators.required()), *missing)) if name not in stated]
+        if unbounded := [name for name in needed if name not in self.box]:
+            advice = "" if self.emulators.knows(unbounded[0]) else table.advice_on(unbounded[0], (*DERIVED, *stated))
+            raise InputError(
+                f"a likelihood reads {unbounded[0]}, which has no prior or value under parameters. {advice}".strip()
+            )
+        return needed
+
+    def _notes(self, given: Priors, read: set[str]) -> list[str]:
+        notes = [
+            f"the prior on {name} is cut to the emulators' range [{prior.bounds[0]:g}, {prior.bounds[1]:g}]"
+            for name, prior in self.priors.items()
+            if prior.bounds != self.asked[name].bounds and not prior.normal
+        ]
+        groups = {
+            "these priors are the emulators' box, since none was given": self.unstated,
+            "these priors are the likelihoods' own": [
+                name for name in self.names if name not in (*given, *self.unstated)
+            ],
         }
-        flat = {name: Prior(uniform=ends) for name, ends in self.box.items() if name in needed}
-        defaults = {name: prior for name, prior in {**flat, **own}.items() if name not in targets}
-        merged = {**defaults, **given}
-        return dict(
-            sorted(merged.items(), key=lambda item: (*names.COSMOLOGY, target_of(item[0])).index(target_of(item[0])))
-        )
+        groups["these are integrated out"] = list(self.likelihood.marginalised_priors())
+        priors = self.asked | self.likelihood.marginalised_priors()
+        notes += [
+            f"{why}: {'; '.join(f'{name} {priors[name]}' for name in names)}" for why, names in groups.items() if names
+        ]
+        reach = max(self.emulators.uses.values(), default=-1)
+        idle = [
+            name
+            for name in self._cosmological(self.asked)
+            if table.reach_of(name) > reach and not {name, target_of(name)} & read
+        ]
+        return notes + [f"none of the likelihoods depends on {', '.join(idle)}"] * bool(idle and self.likelihood.parts)
+
+    def priors_in_use(self) -> dict[str, Any]:
+        """Return every prior as JSON data: those sampled as cut to the box, those integrated out, and derived ones."""
+        sampled = self.priors | self.likelihood.marginalised_priors()
+        priors = {name: prior.document() for name, prior in sampled.items()} | self.fixed
+        return priors | {f"derived {name}": prior.document() for name, prior in self.derived_priors.items()}
 
     def range_of(self, name: str) -> tuple[float, float]:
         """Return the emulators' range of a parameter that they take directly, under any alias."""
-        if name in names.STAND_INS or name == BARYON_FRACTION or target_of(name) not in self.box:
+        if table.is_stand_in(name) or target_of(name) not in self.box:
             return -math.inf, math.inf
-        low, high = (_INVERSES.get(name, float)(end) for end in self.box[target_of(name)])
+        low, high = (table.in_terms_of(name, end) for end in self.box[target_of(name)])
         return low, high
 
     def _in_box(self, name: str, prior: Prior) -> Prior:
@@ -183,7 +203,7 @@ class Posterior:
             typical = prior.normal[0] if prior.normal else sum(prior.bounds) / 2
             raise InputError(
                 f"the prior on {name}, {prior}, lies outside the emulators' range [{low:g}, {high:g}]. "
-                f"{names.hint(name, typical)}".strip()
+                f"{table.hint(name, typical)}".strip()
             )
         cut = prior.within(low, high) if math.isfinite(low) else prior
         if not cut.normal and not np.isfinite(cut.bounds).all():
@@ -191,77 +211,52 @@ class Posterior:
         return cut
 
     def _derivable(self, everything: Priors) -> list[str]:
-        targets = {target_of(name) for name in everything}
+        """Return the `DERIVED` that the parameters determine, wherever the priors let them go."""
+        emulators, targets = self.emulators, table.targets_of(everything)
         if (
-            not self.theory.used
-            or not {"ombh2", "omch2", "H0"} <= targets
-            or not self.theory.background_holds("omegam")
+            not emulators.uses
+            or not {"ombh2", "omch2", "H0"} <= targets.keys()
+            or not emulators.background_gives("omegam")
         ):
             return []
-        late = {"logA", "ns"} <= targets and self.theory.background_holds("sigma8")
-        return [
-            name
-            for name in DERIVED
-            if name not in everything
-            and (late or name not in _LATE)
-            and not any(
-                target_of(other) == name and other in names.ALIASES and other not in _INVERSES for other in everything
-            )
-        ]
-
-    @cached_property
-    def _numbers(self) -> Callable[[Point], Any]:
-        prepared = self.theory.background_emulator.prepare(growth=any(name in self.derived_names for name in _LATE))
-        return lambda point: prepared(
-            {name: value for name, value in point.items() if target_of(name) in names.COSMOLOGY and name != "tau"}
+        late = {"logA", "ns"} <= targets.keys() and emulators.background_gives("sigma8")
+        late &= all(
+            name in self.box or name not in self.asked
+            for name in (targets.get("logA"), targets.get("ns"))
+            if name in table.TABLE
         )
+        same = {name for name, given in targets.items() if given in table.ALIASES and not table.ALIASES[given].convert}
+        return [name for name in DERIVED if name not in (*everything, *same) and (late or name not in _LATE)]
 
-    def point(self, x: Array) -> dict[str, Array]:
-        """Return every parameter, with the cosmology under CAMB's names."""
-        point = self.fixed | dict(zip(self.names, x, strict=True))
-        xp = namespace_of(*point.values())
-        if not self.theory.used:
-            return point
-        for name in point.keys() & names.ALIASES.keys():
-            alias = names.ALIASES[name]
-            point[alias.target] = alias.convert(xp, point.pop(name)) if alias.convert else point.pop(name)
-        if BARYON_FRACTION in point:
-            share = point.pop(BARYON_FRACTION)
-            if not ("omch2" in point or {"omegam", "H0"} <= point.keys()):
-                raise InputError("fb, the baryons' share of the matter, goes with omch2, or with omegam and H0.")
-            point["ombh2"] = (
-                share / (1 - share) * point["omch2"]
-                if "omch2" in point
-                else share * point["omegam"] * (point["H0"] / 100) ** 2
-            )
-        if stand_ins := point.keys() & names.STAND_INS.keys():
-            solved = self.theory.background_emulator.solve(
-                {name: value for name, value in point.items() if target_of(name) in names.COSMOLOGY}
-            )
-            point = {name: value for name, value in point.items() if name not in stand_ins} | {
-                target_of(name): solved[target_of(name)] for name in stand_ins
-            }
-        return point
+    def cosmology(self, x: Array) -> Cosmology:
+        """Return the cosmology, with the nuisance parameters, at a vector of the sampled ones."""
+        return Cosmology.of_point(self.fixed | dict(zip(self.names, x, strict=True)), self.supplier)
 
     def derived(self, x: Array) -> dict[str, Array]:
         """Return the `derived_names`."""
-        found = self._numbers(self.point(x)) if self.derived_names else {}
-        return {name: found[name] for name in self.derived_names}
+        return self.derived_at(self.cosmology(x))
 
-    def log_terms(self, x: Array, bound: Bound | None = None, given: Given = _nothing) -> tuple[Array, Array]:
+    def derived_at(self, cosmology: Cosmology) -> dict[str, Array]:
+        """Return the `derived_names` of a `cosmology`."""
+        return {name: cosmology[name] for name in self.derived_names}
+
+    def log_terms(self, x: Array, cosmology: Cosmology | None = None) -> tuple[Array, Array]:
         """Return ln L and the log prior inside the priors' bounds. Either is NaN where an emulator refuses."""
-        point, bound = self.point(x) | given(x), bound or self.bound
-        prior = self.space.log_prior(x) + bound.log_prior(point)
-        if self.derived_priors:
-            values = dict(zip(self.names, x, strict=True)) | {W_PLUS_WA: point.get("w", -1.0) + point.get("wa", 0.0)}
-            values |= self.derived(x) if self.derived_priors.keys() - values.keys() else {}
-            prior += sum(own.log_factor(values[name]) for name, own in self.derived_priors.items())
-        return bound.log_likelihood(point), prior
+        cosmology = cosmology or self.cosmology(x)
+        prior = self.space.log_prior(x) + self.term.log_prior(cosmology)
+        for name, factor in self.derived_priors.items():
+            prior += factor.log_factor(cosmology["w"] + cosmology["wa"] if name == W_PLUS_WA else cosmology[name])
+        return self.term.log_likelihood(cosmology), prior
 
-    def unbounded(self, u: Array, softness: Array, jacobian: Array = 1.0, given: Given = _nothing) -> Array:
+    def unbounded(
+        self, u: Array, softness: Array, jacobian: Array = 1.0, approximation: Approximation | None = None
+    ) -> Array:
         """Return the log density in the coordinates of `Space`; with ``jacobian=0``, the posterior of x there."""
         x, volume = self.space.constrain(JAX, u, softness)
-        return _refused_as_impossible(sum(self.log_terms(x, given=given)) + jacobian * volume)
+        cosmology = self.cosmology(x)
+        if approximation:
+            cosmology.supply(approximation(x))
+        return refused_as_impossible(sum(self.log_terms(x, cosmology)) + jacobian * volume)
 
     @cached_property
     def slope(self) -> Callable[..., tuple[float, Floats]]:
@@ -271,25 +266,23 @@ class Posterior:
     @cached_property
     def _compiled(self) -> dict[bool, Callable[[Array], Array]]:
         def posterior(x: Array) -> Array:
-            return jnp.where(self.space.inside(x), _refused_as_impossible(sum(self.log_terms(x))), -jnp.inf)
+            return jnp.where(self.space.inside(x), refused_as_impossible(sum(self.log_terms(x))), -jnp.inf)
 
         def likelihood(x: Array) -> Array:
             value, prior = self.log_terms(x)
-            return _refused_as_impossible(value + (prior - self.space.log_prior(x)))
+            return refused_as_impossible(value + (prior - self.space.log_prior(x)))
 
         return {True: jax.jit(posterior), False: jax.jit(likelihood)}
-
-    @cached_property
-    def _in_float32(self) -> "Posterior":
-        """A twin with constants of its own, for the reason in `cosmoflash.core.tracing.afresh`."""
-        return copy.deepcopy(self._made_by)()
 
     def vector(self, x: Any) -> Array:
         """Return a mapping of the sampled parameters, or a sequence in the order of `names`, as a vector."""
         if isinstance(x, Mapping):
             if x.keys() != set(self.names):
                 raise InputError(f"the sampled parameters are {', '.join(self.names)}.")
-            x = namespace_of(*x.values()).array([x[name] for name in self.names])
+            if namespace_of(*x.values()) is JAX:
+                x = JAX.array([x[name] for name in self.names])
+            else:
+                x = [as_numbers(name, x[name], table.UNITS.get(name, "")) for name in self.names]
         x = x if namespace_of(x) is JAX else as_numbers("the parameters", x)
         if x.shape != (len(self.names),):
             raise InputError(f"expected one value for each of {', '.join(self.names)}, not shape {x.shape}.")
@@ -298,7 +291,7 @@ class Posterior:
     def _run(self, x: Any, *, with_prior: bool) -> Any:
         x = self.vector(x)
         if namespace_of(x) is not NUMPY:
-            return (self if jax.enable_x64.value else self._in_float32)._compiled[with_prior](x)
+            return self.in_jax_precision()._compiled[with_prior](x)
         with jax.enable_x64(True):
             return float(self._compiled[with_prior](x))
 
@@ -310,6 +303,12 @@ class Posterior:
         """Return the log-posterior less the independent priors, for a nested sampler that has `prior_transform`."""
         return self._run(x, with_prior=False)
 
+    def require_inside(self, x: Any) -> None:
+        """Raise, with the reason, if an emulator refuses the cosmology at a point."""
+        cosmology = self.cosmology(x)
+        for request in self.supplier.requests:
+            request(cosmology)
+
     def prior_transform(self, unit: Floats, /) -> Floats:
         """Map the unit cube onto the independent priors."""
         return self.space.from_unit_cube(np.asarray(unit, float))
@@ -317,12 +316,16 @@ class Posterior:
     def typical(self) -> Floats:
         """Return a point to start a search from: near Planck's cosmology, and otherwise in the middle of the priors."""
         low, middle, high = (self.prior_transform(np.full(len(self.names), share)) for share in (0.03, 0.5, 0.97))
-        guesses = [
-            _TYPICAL.get(name, _TYPICAL.get(target_of(name), centre))
-            for name, centre in zip(self.names, middle, strict=True)
-        ]
-        return np.clip(guesses, low, high)
+        guesses = [table.typical_value(name) for name in self.names]
+        return np.clip(
+            [centre if guess is None else guess for guess, centre in zip(guesses, middle, strict=True)], low, high
+        )
 
 
-def _refused_as_impossible(value: Array) -> Array:
+def _rebuilt(likelihood: Any, parameters: Priors, derived_priors: Mapping[str, Prior], emulators: Any) -> Posterior:
+    return Posterior(likelihood, parameters, derived_priors=derived_priors, emulators=emulators)
+
+
+def refused_as_impossible(value: Array) -> Array:
+    """Return a log density, with −inf for the NaN that an emulator gives outside its box."""
     return jnp.where(jnp.isnan(value), -jnp.inf, value)

@@ -66,6 +66,11 @@ class Prior(Section):
         )
         return jnp.where((self.bounds[0] <= value) & (value <= self.bounds[1]), shape, -jnp.inf)
 
+    def document(self) -> dict[str, list[float | None]]:
+        """Return the prior as JSON data, in which an end without a bound is None."""
+        kinds = self.model_dump(exclude_none=True)
+        return {kind: [value if math.isfinite(value) else None for value in pair] for kind, pair in kinds.items()}
+
     def __str__(self) -> str:
         """Spell the prior as an analysis file does."""
         return ", ".join(

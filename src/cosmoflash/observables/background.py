@@ -1,29 +1,34 @@
 """Distances, growth and the derived numbers."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cosmoflash.core.emulator import DIRECT_CALLS_ON_NUMPY
 from cosmoflash.core.network import Network, evaluate, read_network
+from cosmoflash.core.parameters import Parameter, Signature
 from cosmoflash.core.portable import Array, Floats, Namespace, jitable
 from cosmoflash.core.prepared import Prepared
 from cosmoflash.core.program import Program
 from cosmoflash.core.result import Partial
 from cosmoflash.observables import expansion, options
-from cosmoflash.observables.expansion import Cosmos, Densities
-from cosmoflash.observables.names import COSMOLOGY, H0, LOGA, MNU, NNU, OMBH2, OMCH2, TAU, WA, W
+from cosmoflash.observables.expansion import BackgroundModel, Densities
 from cosmoflash.observables.physical import Physical
+from cosmoflash.parameters import COSMOLOGY, DEFAULTS, H0, LOGA, MNU, NNU, OMBH2, OMCH2, TAU, WA, Reach, W, reach_of
 
 LAST_SCATTERING = 1150.0
 """Above the redshift of last scattering everywhere in the box."""
 
 GEOMETRY = ("H0", "ombh2", "omch2", "omnuh2", "omegamh2", "omegam", "omega_de", "age",
-            "thetastar", "cosmomc_theta", "rdrag", "rstar", "DAstar", "zstar", "zdrag", "YHe")  # fmt: skip
+            "thetastar", "cosmomc_theta", "rdrag", "rstar", "DAstar", "chistar", "zstar", "zdrag", "YHe")  # fmt: skip
+THERMAL = ("age", "zstar", "rstar", "thetastar", "DAstar", "zdrag", "rdrag")
+"""The numbers that CAMB's ``get_derived_params`` gives."""
 LATE = ("logA", "sigma8", "S8", "zrei")
-DISTANCES = ("hubble", "comoving_distance", "angular_diameter_distance")
+DISTANCES = ("hubble", "comoving_distance", "transverse_distance", "angular_diameter_distance", "luminosity_distance")
 _NEEDS = dict.fromkeys(("sigma8", "S8", *expansion.GROWTH), ("logA", "ns")) | {"zrei": ("tau",), "logA": ("logA",)}
 _NEEDS["growth_rate"] = ("ns",)
 
@@ -31,7 +36,7 @@ _NEEDS["growth_rate"] = ("ns",)
 class Weights(NamedTuple):
     """``late`` adds the numbers in `LATE`, and ``growing`` the growth at each redshift."""
 
-    cosmos: Cosmos
+    cosmos: BackgroundModel
     reionization: Network
     z: Floats
     late: bool
@@ -41,30 +46,59 @@ class Weights(NamedTuple):
 @jitable
 def reionization_features(xp: Namespace, theta: Array, parts: Densities) -> Array:
     """Return what sets the redshift of reionisation."""
-    dark = expansion.darkness(xp, xp.array((0.8, 0.5, 0.3, 0.15)), xp.log(xp.array((0.8, 0.5, 0.3, 0.15))), parts)
+    dark = expansion.dark_energy_weight(
+        xp, xp.array((0.8, 0.5, 0.3, 0.15)), xp.log(xp.array((0.8, 0.5, 0.3, 0.15))), parts
+    )
     logs = xp.log(xp.array((theta[TAU], theta[OMBH2], theta[OMCH2])))
     return xp.concatenate((logs, xp.array((theta[MNU], theta[NNU])), dark))
 
 
 @jitable
 def _at_redshift(xp: Namespace, w: Weights, theta: Array, parts: Densities, z: Array) -> tuple[Array, Array]:
-    distance = z * expansion.distance_over_z(xp, w.cosmos, parts, z)
-    distances = xp.array((expansion.hubble(xp, parts, z), distance, distance / (1.0 + z)))
+    radial = z * expansion.radial_distance_over_z(xp, w.cosmos, parts, z)
+    across = radial * expansion.transverse_over_radial(xp, parts, radial)
+    distances = xp.array((expansion.hubble(xp, parts, z), radial, across, across / (1.0 + z), across * (1.0 + z)))
     if w.growing:
         return distances, expansion.growth(xp, w.cosmos, theta, expansion.late_features(xp, w.cosmos, theta, parts, z))
     return distances, distances[:0]
 
 
 @jitable
-def _geometry(xp: Namespace, cosmos: Cosmos, theta: Array, parts: Densities) -> Array:
+def _geometry(xp: Namespace, cosmos: BackgroundModel, theta: Array, parts: Densities) -> Array:
     early = expansion.early(xp, cosmos, theta, parts)
-    distance = expansion.sight_distance(xp, cosmos, parts)
+    distance = expansion.radial_distance_to_recombination(xp, cosmos, parts)
     omnuh2 = expansion.neutrinos(xp, cosmos.species, theta)[2]
     h2 = 1e-4 * theta[H0] * theta[H0]
-    budget = theta[H0], theta[OMBH2], theta[OMCH2], omnuh2, parts[0] + omnuh2, (parts[0] + omnuh2) / h2, parts[4] / h2
-    angles = expansion.acoustic_angle(xp, early, distance, 0), expansion.acoustic_angle(xp, early, distance, 1)
-    lengths = xp.exp(early[expansion.LN_RDRAG]), xp.exp(early[0]), 1e-3 * (distance + early[1])
-    return xp.array((*budget, expansion.age(xp, cosmos, parts), *angles, *lengths, early[5], early[6], early[7]))
+    budget = (
+        theta[H0],
+        theta[OMBH2],
+        theta[OMCH2],
+        omnuh2,
+        parts.cold + omnuh2,
+        (parts.cold + omnuh2) / h2,
+        parts.dark_energy / h2,
+    )
+    angles = (
+        expansion.acoustic_angle(xp, parts, early, distance, 0),
+        expansion.acoustic_angle(xp, parts, early, distance, 1),
+    )
+    lengths = (
+        xp.exp(early[expansion.LN_RDRAG]),
+        xp.exp(early[0]),
+        1e-3 * expansion.transverse_to_star(xp, parts, early, distance, 0),
+    )
+    return xp.array(
+        (
+            *budget,
+            expansion.age(xp, cosmos, parts),
+            *angles,
+            *lengths,
+            distance + early[1],
+            early[5],
+            early[6],
+            early[7],
+        )
+    )
 
 
 @jitable
@@ -83,7 +117,7 @@ def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
 
 
 @jitable
-def inputs(xp: Namespace, cosmos: Cosmos, theta: Array) -> tuple[Array, Array]:
+def inputs(xp: Namespace, cosmos: BackgroundModel, theta: Array) -> tuple[Array, Array]:
     """Return the input vector itself."""
     return theta.reshape((1, -1)), theta[:0]
 
@@ -91,21 +125,32 @@ def inputs(xp: Namespace, cosmos: Cosmos, theta: Array) -> tuple[Array, Array]:
 class Background(Physical):
     """Distances, growth and derived numbers. ``docs/models.md`` lists the outputs."""
 
-    ignored = ()
+    reach = Reach.CMB
     optional = ("logA", "ns", "tau")
 
     def solve(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        """Return omch2, H0 and logA, for parameters in which an angle, omegam or sigma8 may stand for them."""
-        return self._solved(parameters)
+        """Return omch2, H0 and any logA, for parameters in which an angle, omegam or sigma8 may stand for them."""
+        return self._solver(parameters)
 
     @cached_property
-    def _solved(self) -> Prepared:
+    def _solver(self) -> Prepared:
+        prepared = self.prepare_with("_solving", {})
+        prepared.compile_after = 2 * DIRECT_CALLS_ON_NUMPY  # more than the diagnostics of a fit ask for
+        return prepared
+
+    def _solving(self) -> Prepared:
         places = {name: COSMOLOGY.index(name) for name in ("omch2", "H0", "logA")}
-        return Prepared(
-            self.signature,
-            Program(inputs, self.cosmos),
-            lambda values, _: {name: values[..., 0, place] for name, place in places.items()},
-        )
+
+        def finish(values: Array, absent: frozenset[str]) -> dict[str, Array]:
+            rows = values[0] if values.ndim == 2 else [values[..., 0, place] for place in range(values.shape[-1])]
+            return {name: rows[place] for name, place in places.items() if name not in absent}
+
+        return Prepared(self.signature, Program(inputs, self.cosmos), finish)
+
+    def _signature(self) -> Signature:
+        signature = super()._signature()
+        unused = {name: Parameter(name) for name in DEFAULTS if reach_of(name) == Reach.CMB}  # only tau sets zrei
+        return replace(signature, bystanders={**signature.bystanders, **unused})
 
     def _prepare(self, *, z: Any = None, growth: bool = True) -> Prepared:
         """Give the numbers, and with ``z`` the functions of redshift. ``growth=False`` keeps only the geometry."""
@@ -122,9 +167,9 @@ class Background(Physical):
             }
             start = stop
         why = "needs z=..." if z is None else f"is modelled only up to z = {self.z_range[1]:g}"
-        reasons = {name: f"{name} {why}." for name in DISTANCES + expansion.GROWTH}
+        reasons = {name: (name, f"{name} {why}.", ()) for name in DISTANCES + expansion.GROWTH}
         if not growth:
-            reasons |= {name: f"{name} is left out by growth=False." for name in LATE + expansion.GROWTH}
+            reasons |= {name: (name, f"{name} is left out by growth=False.", ()) for name in LATE + expansion.GROWTH}
         layouts: dict[frozenset[str], Any] = {}
 
         def finish(values: Array, absent: frozenset[str]) -> Partial:
@@ -132,11 +177,11 @@ class Background(Physical):
                 lacking = {name: [need for need in _NEEDS.get(name, ()) if need in absent] for name in places}
                 kept = {name: place for name, place in places.items() if not lacking[name]}
                 more = {
-                    name: f"{name} needs the parameter {' and '.join(needs)}."
+                    name: (name, f"{name} needs the parameter {' and '.join(needs)}.", tuple(needs))
                     for name, needs in lacking.items()
                     if needs
                 }
-                layouts[absent] = kept, itemgetter(*kept.values()), tuple((reasons | more).items())
+                layouts[absent] = kept, itemgetter(*kept.values()), tuple((reasons | more).values())
             kept, pick, explained = layouts[absent]
             if values.ndim == 2:
                 return Partial(zip(kept, pick(values[0]), strict=True), explained)

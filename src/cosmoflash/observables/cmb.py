@@ -17,10 +17,10 @@ from cosmoflash.core.prepared import Prepared
 from cosmoflash.core.program import Program
 from cosmoflash.core.spline import cubic_band
 from cosmoflash.observables import expansion, options
-from cosmoflash.observables.expansion import Cosmos
+from cosmoflash.observables.expansion import BackgroundModel
 from cosmoflash.observables.multipoles import SPECTRA, LinearForm, final_step
-from cosmoflash.observables.names import AFTER_COSMOLOGY, LOGA, NS, TAU, WA, W
 from cosmoflash.observables.physical import Physical
+from cosmoflash.parameters import AFTER_COSMOLOGY, LOGA, NS, TAU, WA, Reach, W
 
 ANGLE = Limit("100 thetastar", 0.92, 1.20, "H0, the densities, w and wa together put the acoustic peaks out of reach")
 FRAME_ANGLE = 1.04
@@ -30,7 +30,7 @@ FRAME_ANGLE = 1.04
 class Knots(NamedTuple):
     """Knot ``j`` lies at ``position[j] + stretch[j] * (100 θ* / FRAME_ANGLE - 1)`` in the frame."""
 
-    cosmos: Cosmos
+    cosmos: BackgroundModel
     history: Dense
     extras: int
     head: Head
@@ -53,13 +53,15 @@ class Weights(NamedTuple):
 
 
 @jitable
-def features(xp: Namespace, cosmos: Cosmos, history: Dense, extras: int, theta: Array) -> Array:
+def features(xp: Namespace, cosmos: BackgroundModel, history: Dense, extras: int, theta: Array) -> Array:
     """Return the network's inputs, 100 θ* first. Moments of the dark energy's history stand in for H0, w and wa."""
     parts = expansion.densities(xp, cosmos.species, theta)
     primary = expansion.early_features(xp, theta, parts)
     early = evaluate(xp, cosmos.early, primary)
-    angle = 100.0 * expansion.acoustic_angle(xp, early, expansion.sight_distance(xp, cosmos, parts), 0)
-    dark = xp.dot(expansion.darkness(xp, cosmos.sight.a, cosmos.sight.log_a, parts), history)
+    angle = 100.0 * expansion.acoustic_angle(
+        xp, parts, early, expansion.radial_distance_to_recombination(xp, cosmos, parts), 0
+    )
+    dark = xp.dot(expansion.dark_energy_weight(xp, cosmos.sight.a, cosmos.sight.log_a, parts), history)
     own = xp.array((angle, theta[LOGA], theta[NS], theta[TAU], xp.log(theta[TAU])))
     return xp.concatenate((own, primary, dark, theta[AFTER_COSMOLOGY : AFTER_COSMOLOGY + extras]))
 
@@ -108,7 +110,7 @@ def spline_to_multipoles(position: Floats, direct: int) -> Band:
 class CMB(Physical):
     """Lensed TT, TE, EE and BB in µK², and the lensing potential's spectrum, indexed by ℓ from 0."""
 
-    ignored = ()
+    reach = Reach.CMB
     spectra = SPECTRA
 
     @property

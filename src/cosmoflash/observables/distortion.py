@@ -9,9 +9,9 @@ from cosmoflash.core.errors import InputError
 from cosmoflash.core.parameters import Limit, Parameter
 from cosmoflash.core.portable import Array, Floats, Namespace, elementwise, jitable
 from cosmoflash.observables import expansion, options
-from cosmoflash.observables.expansion import Cosmos, Densities
-from cosmoflash.observables.names import H0
+from cosmoflash.observables.expansion import BackgroundModel, Densities
 from cosmoflash.observables.physical import Physical
+from cosmoflash.parameters import H0
 
 SCALINGS = [Parameter(name, 0.7, 1.4, default=1.0) for name in ("apar", "aperp")]
 """Further dilations, which multiply those that the fiducial cosmology implies."""
@@ -24,7 +24,7 @@ class Geometry(NamedTuple):
     Attributes
     ----------
     epochs
-        Rows of z and the fiducial E(z) and χ(z)/z in Mpc/h.
+        Rows of z and the fiducial E(z) and D_M(z)/z in Mpc/h.
     mu2, legendre
         The squares of the positive Gauss–Legendre nodes, and the map from values there to ℓ = 0, 2, 4.
     """
@@ -47,23 +47,23 @@ def gauss_angles(count: int) -> tuple[Floats, Floats]:
 
 
 def omegam_epochs(omegam: float, z: Floats) -> Floats:
-    """Return rows of z, E(z) and χ(z)/z in Mpc/h, in flat ΛCDM without radiation."""
+    """Return rows of z, E(z) and D_M(z)/z in Mpc/h, in flat ΛCDM without radiation."""
     nodes, weights = expansion.gauss(24)
     rates = np.sqrt(omegam * (1 + np.outer(z, np.append(nodes, 1))) ** 3 + 1 - omegam)
     return np.c_[z, rates[:, -1], expansion.HUBBLE_LENGTH / rates[:, :-1] @ weights]
 
 
-def fiducial_epochs(emulator: Physical, fiducial: Any, z: Floats) -> Floats:
-    """Return rows of z, E(z) and χ(z)/z in Mpc/h."""
+def fiducial_epochs(background: Any, fiducial: Any, z: Floats) -> Floats:
+    """Return rows of z, E(z) and D_M(z)/z in Mpc/h."""
     if isinstance(fiducial, Mapping):
         try:
-            found = emulator.background(fiducial, z=np.maximum(z, 1e-9), growth=False)
+            found = background(fiducial, z=np.maximum(z, 1e-9), growth=False)
         except InputError as error:
             raise type(error)(f"in the fiducial cosmology: {error}") from None
         if np.ndim(found["H0"]):
             raise InputError("fiducial must be one cosmology, not a batch.")
         return np.c_[
-            z, found["hubble"] / found["H0"], found["comoving_distance"] * found["H0"] / 100 / np.maximum(z, 1e-9)
+            z, found["hubble"] / found["H0"], found["transverse_distance"] * found["H0"] / 100 / np.maximum(z, 1e-9)
         ]
     omegam = options.axis("fiducial", 1.0 if fiducial is None else fiducial, 0.05, 1.0)
     if omegam.ndim:
@@ -74,7 +74,7 @@ def fiducial_epochs(emulator: Physical, fiducial: Any, z: Floats) -> Floats:
 def geometry(emulator: Physical, k: Floats, z: Floats, fiducial: Any, angles: int) -> Geometry:
     """Return the constants for these wavenumbers and redshifts."""
     mu, legendre = gauss_angles(angles)
-    epochs = fiducial_epochs(emulator, fiducial, z.ravel())
+    epochs = fiducial_epochs(emulator.background, fiducial, z.ravel())
     return Geometry(
         k.ravel(), np.ones(k.size), float(k.min()), float(k.max()), epochs, fiducial is not None, mu**2, legendre
     )
@@ -88,10 +88,13 @@ def reach_limits(low: float, high: float) -> tuple[Limit, ...]:
 
 
 @jitable
-def dilations(xp: Namespace, cosmos: Cosmos, theta: Array, parts: Densities, epoch: Array) -> tuple[Array, Array]:
+def dilations(
+    xp: Namespace, cosmos: BackgroundModel, theta: Array, parts: Densities, epoch: Array
+) -> tuple[Array, Array]:
     """Return apar and aperp, with distances in Mpc/h."""
     along = epoch[1] * theta[H0] / expansion.hubble(xp, parts, epoch[0])
-    return along, 0.01 * theta[H0] * expansion.distance_over_z(xp, cosmos, parts, epoch[0]) / epoch[2]
+    radial = expansion.radial_distance_over_z(xp, cosmos, parts, epoch[0])
+    return along, 0.01 * theta[H0] * radial * expansion.transverse_over_radial(xp, parts, epoch[0] * radial) / epoch[2]
 
 
 @elementwise

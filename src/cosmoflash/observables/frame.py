@@ -31,9 +31,9 @@ class Frame(NamedTuple):
 
 @elementwise
 def _open_warp(
-    xp: Namespace, k: Array, ruler: Array, per_log: float, per_unit: float, fade: float, origin: float
+    xp: Namespace, k: Array, r_drag: Array, per_log: float, per_unit: float, fade: float, origin: float
 ) -> Array:
-    x = k * ruler
+    x = k * r_drag
     return per_log * xp.log(x) + per_unit * fade * x / xp.sqrt(fade * fade + x * x) - origin
 
 
@@ -44,16 +44,16 @@ def _uncapped(xp: Namespace, k: Array, inverse_cap: float) -> Array:
 
 
 @jitable
-def position(xp: Namespace, frame: Frame, k: Array, ruler: Array) -> Array:
+def position(xp: Namespace, frame: Frame, k: Array, r_drag: Array) -> Array:
     """Return the spline positions of wavenumbers in h/Mpc, given the sound horizon in Mpc/h."""
     if frame.inverse_cap > 0.0:
         k = _uncapped(xp, k, frame.inverse_cap)
-    return _open_warp(xp, k, ruler, frame.per_log, frame.per_unit, frame.fade, frame.origin)
+    return _open_warp(xp, k, r_drag, frame.per_log, frame.per_unit, frame.fade, frame.origin)
 
 
-def wavenumbers(frame: Frame, positions: Floats, ruler: float) -> Floats:
+def wavenumbers(frame: Frame, positions: Floats, r_drag: float) -> Floats:
     """Invert `position`."""
     log_x = np.linspace(-9, 12, 40_000)
     warp = position(np, frame._replace(inverse_cap=0.0), np.exp(log_x), 1.0)
-    k: Floats = np.exp(np.interp(positions, warp, log_x)) / ruler
+    k: Floats = np.exp(np.interp(positions, warp, log_x)) / r_drag
     return k / (1 + (k * frame.inverse_cap) ** 4) ** 0.25

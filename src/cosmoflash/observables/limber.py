@@ -10,6 +10,7 @@ import numpy as np
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.numbers import as_numbers, batch_shape, require_room
 from cosmoflash.core.portable import NUMPY, Array, Floats, Namespace
+from cosmoflash.core.precision import TwoPrecisions
 from cosmoflash.core.prepared import namespace_of
 from cosmoflash.core.spline import cubic_band, lagrange_band
 from cosmoflash.observables import expansion, options
@@ -80,8 +81,8 @@ def _evolution(epochs: Floats, z: Floats) -> Floats:
 
 def _typical_geometry(z: Floats) -> tuple[Floats, Floats]:
     """Return χ in Mpc/h and E(z), in a cosmology that is near enough to place nodes by."""
-    _, rate, distance_over_z = omegam_epochs(_TYPICAL_OMEGAM, z).T
-    return z * distance_over_z, rate
+    _, rate, radial_distance_over_z = omegam_epochs(_TYPICAL_OMEGAM, z).T
+    return z * radial_distance_over_z, rate
 
 
 def _trial_integrands(ell: Floats, z: Floats) -> Floats:
@@ -127,40 +128,20 @@ def _multipole_nodes(used: Floats, z: Floats, weights: Floats) -> Floats:
     return nodes
 
 
-class Limber:
-    """Gives C_ℓ^gg and C_ℓ^κg, as ``gg`` and ``kg``, for a mapping of the tracer's parameters.
-
-    The mapping may hold ``s_mag``, the slope of the number counts: magnification goes as 5 s_mag − 2, so the default
-    of 0.4 has none. Angular shot noise is not included.
-
-    Parameters
-    ----------
-    tracer
-        A `cleft` or `heft` emulator.
-    z, dndz
-        The redshift distribution, in any normalisation. It is linear between its points, and a repeated z is a step.
-    ell, windows
-        The multipoles; or a mapping from ``gg`` and ``kg`` to band-power windows with a column for each ℓ from 0.
-    z_eff
-        Take P_gg and P_gm at this one redshift, or with ``"mean"`` at the mean weighted by (dN/dz)² H/χ².
-        By default they evolve across the distribution, at fixed bias.
-    matter, kind
-        The `matter` emulator, and its spectrum, for the lensing of the magnified galaxies.
-    """
+class LimberIntegrals:
+    """The Limber integrals of one sample, as a function of the spectra and distances on the grids that it names."""
 
     def __init__(
         self,
         tracer: Any,
+        matter: Any,
         *,
         z: Any,
         dndz: Any,
         ell: Any = None,
         windows: Mapping[str, Any] | None = None,
         z_eff: float | str | None = None,
-        matter: Any = None,
-        kind: str = "hmcode",
     ) -> None:
-        matter = matter or load("matter")
         rule = distribution(z, dndz, min(tracer.z_range[1], matter.z_range[1]))
         used, windows = _multipoles_used(ell, windows)
         trials = partial(_trial_integrands, np.geomspace(used.min() + 1, used.max() + 1, _TRIAL_MULTIPOLES) - 1)
@@ -197,20 +178,18 @@ class Limber:
         self.evolve, self.lens_evolve = _evolution(self.epochs, self.z), _evolution(self.lens_epochs, self.lens_z)
         self.grid = Grid.spanning(tracer.k_range, 4, 0.03)
         self.lens_grid = Grid.spanning(matter.k_range, 3, 0.05)
-        self.tracer = tracer.prepare(k=self.grid.k, z=self.epochs)
-        self.matter = matter.prepare(k=self.lens_grid.k, z=self.lens_epochs, kind=kind)
-        self.background = tracer.background.prepare(z=np.append(self.z, self.lens_z), growth=False)
+        self.tracer_grid = {"k": self.grid.k, "z": self.epochs}
+        self.matter_grid = {"k": self.lens_grid.k, "z": self.lens_epochs}
+        self.background_z = np.append(self.z, self.lens_z)
 
     def integrate(
         self, xp: Namespace, galaxies: Mapping[str, Array], matter: Array, found: Mapping[str, Array], slope: Array
     ) -> tuple[dict[str, Array], Array]:
         """Return the rows for one cosmology, and the largest share of a row that lies beyond the models' range of k."""
         h, count = found["H0"] / 100, len(self.z)
-        # Views, for the reason in `cosmoflash.core.tracing.afresh`.
-        once, twice = self.once[:], self.twice[:]
-        chi = found["comoving_distance"] * h
+        chi = found["transverse_distance"] * h
         rate = found["hubble"] / (h * 100 * expansion.HUBBLE_LENGTH)  # in Mpc/h, and dz/dχ
-        lens = 1.5 * found["omegam"] / expansion.HUBBLE_LENGTH**2 * (1 + np.append(self.z, self.lens_z)) * chi
+        lens = 1.5 * found["omegam"] / expansion.HUBBLE_LENGTH**2 * (1 + self.background_z) * chi
         kappa = lens * (1 - chi / (1e3 * found["DAstar"] * h))
         strength = (5 * slope - 2) * lens
 
@@ -225,11 +204,11 @@ class Limber:
         far = magnified(self.lens_pairs, slice(count, None)) / (rate[count:] * chi[count:] ** 2)
         terms = {
             "gg": [
-                (twice * rate[:count] * near, gg),
+                (self.twice * rate[:count] * near, gg),
                 (2 * magnified(self.pairs, slice(count)) * near, gm),
                 (far * magnified(self.behind, slice(count, None)), mm),
             ],
-            "kg": [(once * kappa[:count] * near, gm), (far * kappa[count:], mm)],
+            "kg": [(self.once * kappa[:count] * near, gm), (far * kappa[count:], mm)],
         }
         rows, shares = {}, []
         for name, to_rows in self.maps.items():
@@ -240,23 +219,12 @@ class Limber:
             shares.append(abs(xp.matmul(beyond, to_rows)) / xp.matmul(abs(whole), np.abs(to_rows)))
         return rows, xp.concatenate(shares).max()
 
-    def __call__(self, parameters: Mapping[str, Any], /) -> dict[str, Array]:
-        """Return the spectra. Array values broadcast to leading batch axes."""
-        point = {name: value for name, value in parameters.items() if name != "s_mag"}
-        xp = namespace_of(*parameters.values())
-        slope = parameters.get("s_mag", 0.4)
-        if namespace_of(slope) is NUMPY:
-            slope = as_numbers("s_mag", slope)
-            options.axis("s_mag", np.append(slope, 0), -10, 10)
-        shape = batch_shape(tuple(parameters), [np.shape(value) for value in parameters.values()])
-        require_room(math.prod(shape) * sum(to_rows.shape[1] for to_rows in self.maps.values()))
-        if not math.prod(shape):
-            self.tracer(point)  # refuses a wrong name
-            return {name: xp.library.zeros((*shape, to_rows.shape[1])) for name, to_rows in self.maps.items()}
-        galaxies = self.tracer(point)
-        matter = self.matter(point)
-        found = self.background(point)
-        names = ("H0", "omegam", "DAstar", "comoving_distance", "hubble")
+    def __call__(
+        self, galaxies: Mapping[str, Array], matter: Array, found: Mapping[str, Array], slope: Array
+    ) -> dict[str, Array]:
+        """Return the rows. All the arguments may have leading batch axes."""
+        xp = namespace_of(galaxies["gg"], matter, slope)
+        names = ("H0", "omegam", "DAstar", "transverse_distance", "hubble")
 
         def one(gg: Array, gm: Array, matter: Array, slope: Array, *numbers: Array) -> tuple[Array, ...]:
             rows, share = self.integrate(
@@ -273,4 +241,66 @@ class Limber:
                 "a row of C_ℓ", known.max(), f"the model's range of k, [{self.grid.k[0]:g}, {self.grid.k[-1]:g}] h/Mpc"
             )
         refused = xp.library.where(share < TAIL, 1.0, np.nan)[..., None]
-        return {name: own * refused for name, own in zip(self.maps, rows, strict=True)}
+        return {name: spectrum * refused for name, spectrum in zip(self.maps, rows, strict=True)}
+
+
+class Limber(TwoPrecisions):
+    """Gives C_ℓ^gg and C_ℓ^κg, as ``gg`` and ``kg``, for a mapping of the tracer's parameters.
+
+    The mapping may hold ``s_mag``, the slope of the number counts: magnification goes as 5 s_mag − 2, so the default
+    of 0.4 has none. Angular shot noise is not included.
+
+    Parameters
+    ----------
+    tracer
+        A `cleft` or `heft` emulator.
+    z, dndz
+        The redshift distribution, in any normalisation. It is linear between its points, and a repeated z is a step.
+    ell, windows
+        The multipoles; or a mapping from ``gg`` and ``kg`` to band-power windows with a column for each ℓ from 0.
+    z_eff
+        Take P_gg and P_gm at this one redshift, or with ``"mean"`` at the mean weighted by (dN/dz)² H/χ².
+        By default they evolve across the distribution, at fixed bias.
+    matter, kind
+        The `matter` emulator, and its spectrum, for the lensing of the magnified galaxies.
+    """
+
+    def __init__(
+        self,
+        tracer: Any,
+        *,
+        z: Any,
+        dndz: Any,
+        ell: Any = None,
+        windows: Mapping[str, Any] | None = None,
+        z_eff: float | str | None = None,
+        matter: Any = None,
+        kind: str = "hmcode",
+    ) -> None:
+        matter = matter or load("matter")
+        self.integrals = integrals = LimberIntegrals(
+            tracer, matter, z=z, dndz=dndz, ell=ell, windows=windows, z_eff=z_eff
+        )
+        self._tracer = tracer.prepare(**integrals.tracer_grid)
+        self._matter = matter.prepare(kind=kind, **integrals.matter_grid)
+        self._background = tracer.background.prepare(z=integrals.background_z, growth=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle without the copy for float32."""
+        return {name: value for name, value in vars(self).items() if name != "_float32"}
+
+    def __call__(self, parameters: Mapping[str, Any], /) -> dict[str, Array]:
+        """Return the spectra. Array values broadcast to leading batch axes."""
+        point = {name: value for name, value in parameters.items() if name != "s_mag"}
+        xp, slope = namespace_of(*parameters.values()), parameters.get("s_mag", 0.4)
+        if namespace_of(slope) is NUMPY:
+            slope = as_numbers("s_mag", slope)
+            options.axis("s_mag", np.append(slope, 0), -10, 10)
+        shape = batch_shape(tuple(parameters), [np.shape(value) for value in parameters.values()])
+        sizes = {name: to_rows.shape[1] for name, to_rows in self.integrals.maps.items()}
+        require_room(math.prod(shape) * sum(sizes.values()))
+        galaxies = self._tracer(point)
+        if not math.prod(shape):
+            return {name: xp.library.zeros((*shape, size)) for name, size in sizes.items()}
+        integrals = (self if xp is NUMPY else self.in_jax_precision()).integrals
+        return integrals(galaxies, self._matter(point), self._background(point), slope)

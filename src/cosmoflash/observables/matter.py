@@ -10,10 +10,10 @@ from cosmoflash.core.portable import Array, Floats, Namespace, elementwise, jita
 from cosmoflash.core.prepared import Prepared
 from cosmoflash.core.program import Program
 from cosmoflash.observables import expansion, options
-from cosmoflash.observables.expansion import Cosmos, Densities
+from cosmoflash.observables.expansion import BackgroundModel, Densities
 from cosmoflash.observables.frame import Frame, position
-from cosmoflash.observables.names import AFTER_COSMOLOGY, H0, LOGA, MNU, WA, W
 from cosmoflash.observables.physical import Physical
+from cosmoflash.parameters import AFTER_COSMOLOGY, H0, LOGA, MNU, WA, W
 
 if TYPE_CHECKING:
     from cosmoflash.observables.projection import Projection
@@ -28,7 +28,7 @@ class Power(NamedTuple):
     of ln P there, and the value below which their sum means that; and it is empty for the other kinds.
     """
 
-    cosmos: Cosmos
+    cosmos: BackgroundModel
     frame: Frame
     heads: tuple[Head, ...]
     extras: int
@@ -46,7 +46,7 @@ class Weights(NamedTuple):
 
 
 @jitable
-def ruler_of(xp: Namespace, cosmos: Cosmos, theta: Array, parts: Densities) -> Array:
+def r_drag_of(xp: Namespace, cosmos: BackgroundModel, theta: Array, parts: Densities) -> Array:
     """Return the sound horizon in Mpc/h."""
     return 0.01 * theta[H0] * xp.exp(expansion.early(xp, cosmos, theta, parts)[expansion.LN_RDRAG])
 
@@ -83,13 +83,13 @@ def _boosted(xp: Namespace, linear: Array, boost: Array, on: Array) -> Array:
 
 
 @jitable
-def full_curve(xp: Namespace, power: Power, theta: Array, x: Array, ruler: Array) -> Array:
+def full_curve(xp: Namespace, power: Power, theta: Array, x: Array, r_drag: Array) -> Array:
     """Return `log_curve` with the non-linear boost, if this kind has one."""
     linear, on, switch = log_curve(xp, power, theta, x), 1.0, power.switch
     if len(power.heads) == 1:
         return linear
     if len(switch):
-        probe = xp.log(sample(xp, power.frame, linear, switch[:2], ruler))
+        probe = xp.log(sample(xp, power.frame, linear, switch[:2], r_drag))
         on = 1.0 * (probe[0] * switch[2] + probe[1] * switch[3] > switch[4])
     boost = curves(xp, power.heads[1], with_amplitude(xp, with_extras(xp, x, theta, power.extras), theta))
     return _boosted(xp, linear, boost, on)
@@ -101,25 +101,25 @@ def _scaled_exp(xp: Namespace, logarithm: Array, scale: Array) -> Array:
 
 
 @jitable
-def sample(xp: Namespace, frame: Frame, curve: Array, k: Array, ruler: Array) -> Array:
+def sample(xp: Namespace, frame: Frame, curve: Array, k: Array, r_drag: Array) -> Array:
     """Return P(k) in (Mpc/h)³ from `log_curve`."""
-    return _scaled_exp(xp, xp.spline(curve, position(xp, frame, k, ruler))[0], ruler * ruler * ruler)
+    return _scaled_exp(xp, xp.spline(curve, position(xp, frame, k, r_drag))[0], r_drag * r_drag * r_drag)
 
 
 @jitable
 def _at_redshift(
-    xp: Namespace, w: Weights, theta: Array, parts: Densities, ruler: Array, z: Array
+    xp: Namespace, w: Weights, theta: Array, parts: Densities, r_drag: Array, z: Array
 ) -> tuple[Array, Array]:
     power = w.power
     x = expansion.late_features(xp, power.cosmos, theta, parts, z)
-    return sample(xp, power.frame, full_curve(xp, power, theta, x, ruler), w.k, ruler), x[:0]
+    return sample(xp, power.frame, full_curve(xp, power, theta, x, r_drag), w.k, r_drag), x[:0]
 
 
 @jitable
 def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
     """Return P(k) at each redshift."""
     parts = expansion.densities(xp, w.power.cosmos.species, theta)
-    values, _ = xp.each(_at_redshift, (w, theta, parts, ruler_of(xp, w.power.cosmos, theta, parts)), w.z)
+    values, _ = xp.each(_at_redshift, (w, theta, parts, r_drag_of(xp, w.power.cosmos, theta, parts)), w.z)
     return values, xp.array((theta[W] + theta[WA],))
 
 

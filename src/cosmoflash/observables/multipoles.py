@@ -46,7 +46,7 @@ def final_step(matrix: Band, spectra: Sequence[str], *, ell_factor: bool) -> tup
         rows = values if values.ndim == 2 else [values[..., row, :] for row in range(len(spectra))]
         result = dict(zip(spectra, rows))  # noqa: B905, a strict zip would raise and catch an IndexError inside NumPy
         if rescale_pp:
-            result["pp"] *= extra[:]  # a view, for the reason in `cosmoflash.core.tracing.afresh`
+            result["pp"] *= extra
         result["ell"] = ell.copy()
         return result
 

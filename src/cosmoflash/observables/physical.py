@@ -4,33 +4,33 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
+from cosmoflash import parameters
 from cosmoflash.core.emulator import Emulator
 from cosmoflash.core.parameters import Limit, Parameter, Signature
 from cosmoflash.core.storage import Contents
-from cosmoflash.observables import names, stand_ins
+from cosmoflash.observables import inputs, stand_ins
 from cosmoflash.observables.expansion import read_cosmos
 from cosmoflash.observables.loading import build
+from cosmoflash.parameters import COSMOLOGY, Reach
 
 W_PLUS_WA = -0.5
 BACKGROUND_HEADS = ("early.", "growth.", "reionization.")
 
 
 class Physical(Emulator):
-    """An emulator whose input vector starts with `names.COSMOLOGY`, and which carries its own background."""
+    """An emulator whose input vector starts with `COSMOLOGY`, and which carries its own background."""
 
-    ignored: tuple[str, ...] = ("tau",)
-    """Cosmological parameters that cannot affect the result."""
+    reach = Reach.MATTER
+    galaxies = False
     optional: tuple[str, ...] = ()
     """Cosmological parameters that only some outputs need."""
-    refused: tuple[str, ...] = ()
-    """Bias terms that this model lacks, and so accepts at zero only."""
 
     def __init__(self, contents: Contents) -> None:
         super().__init__(contents)
         self.attributes = contents.description["attributes"]
         self.cosmos = read_cosmos(contents.tensors, self.attributes["species"])
-        self.stored = names.stored_parameters(contents.description)
-        self.extras = [name for name in contents.description["parameters"] if name not in (*names.COSMOLOGY, "z", "f")]
+        self.stored = inputs.stored_parameters(contents.description)
+        self.extras = [name for name in contents.description["parameters"] if name not in (*COSMOLOGY, "z", "f")]
 
     @property
     def dark_energy(self) -> Limit:
@@ -54,15 +54,17 @@ class Physical(Emulator):
         return [self.stored[name] for name in self.extras]
 
     def _signature(self) -> Signature:
-        unused = {name: Parameter(name, default=0.0) for name in self.ignored}
-        known = {name: names.held(name, value) for name, value in names.DEFAULTS.items()} | self.stored | unused
-        slots = [replace(known[name], optional=name in self.optional) for name in names.COSMOLOGY] + self.tracer_slots()
-        others = names.bystanders(self.stored, {"z", *(slot.name for slot in slots)})
+        known = inputs.unmodelled(self.reach, galaxies=self.galaxies) | self.stored
+        unused = {name: Parameter(name, default=0.0) for name in COSMOLOGY if parameters.reach_of(name) > self.reach}
+        slots = [replace((known | unused)[name], optional=name in self.optional) for name in COSMOLOGY]
+        slots += self.tracer_slots()
+        inside = {"z", *(slot.name for slot in slots)}
+        solvable = {name: parameters.STAND_INS[name] for name in self.attributes["stand_ins"]}
         return Signature(
             tuple(slots),
-            others | unused | {name: names.held(name, 0.0) for name in self.refused},
-            names.ALIASES,
-            {name: names.STAND_INS[name] for name in self.attributes["stand_ins"]},
+            {name: parameter for name, parameter in known.items() if name not in inside} | unused,
+            parameters.ALIASES,
+            {name: (stand_in.target, stand_in.accepted, stand_in.needs) for name, stand_in in solvable.items()},
             partial(stand_ins.solver, self.cosmos),
-            names.hint,
+            inputs.hint,
         )

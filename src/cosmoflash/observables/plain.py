@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cosmoflash import parameters
 from cosmoflash.core import network
 from cosmoflash.core.emulator import Emulator
 from cosmoflash.core.errors import InputError
@@ -16,7 +17,7 @@ from cosmoflash.core.prepared import Prepared, namespace_of
 from cosmoflash.core.program import Forward, Program
 from cosmoflash.core.spline import chebyshev_band, lagrange_band
 from cosmoflash.core.storage import Contents
-from cosmoflash.observables import names, options
+from cosmoflash.observables import inputs, options
 from cosmoflash.observables.multipoles import LinearForm, final_step
 
 ACTIVATIONS = tuple(network.ACTIVATIONS)
@@ -45,7 +46,7 @@ class Weights(NamedTuple):
     gain_offset: float
 
 
-class Series(NamedTuple):
+class TaylorWeights(NamedTuple):
     """A Taylor series.
 
     Each monomial of one order is one of the order before (``parents``) times an input (``factors``).
@@ -97,7 +98,7 @@ def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
 
 
 @jitable
-def series(xp: Namespace, w: Series, theta: Array) -> tuple[Array, Array]:
+def series(xp: Namespace, w: TaylorWeights, theta: Array) -> tuple[Array, Array]:
     """Return all outputs in one row (DeRose et al. 2022, arXiv:2112.05889, eq. 4.1)."""
     x = _standardised(xp, theta[: len(w.shift)], w.shift, w.stretch)
     level = monomials = xp.array((1.0,))
@@ -118,18 +119,18 @@ class Plain(Emulator):
         self.grid: Floats = contents.tensors["grid"].astype(float) if self.axis else np.empty(0)
 
     def _signature(self) -> Signature:
-        stored = names.stored_parameters(self.contents.description)
+        stored = inputs.stored_parameters(self.contents.description)
         slots = tuple(stored[name] for name in self.contents.description["parameters"])
         known = {slot.name for slot in slots}
-        if not known & set(names.COSMOLOGY[:4]):
+        if not known & set(parameters.COSMOLOGY[:4]):
             return Signature(slots, {name: parameter for name, parameter in stored.items() if name not in known})
         assumed = {
-            name: names.held(name, value)
-            for name, value in names.DEFAULTS.items()
+            name: inputs.held(name, value)
+            for name, value in parameters.DEFAULTS.items()
             if "recipe" in self.contents.description
         }
         others = {name: parameter for name, parameter in (assumed | stored).items() if name not in known}
-        return Signature(slots, others, names.ALIASES, hint=names.hint)
+        return Signature(slots, others, parameters.ALIASES, hint=parameters.hint)
 
     def _forward(self) -> tuple[Forward, Any]:
         tensors, empty = self.contents.tensors, np.empty(0)
@@ -196,7 +197,9 @@ class Taylor(Plain):
             tuple(Dense(tensors[f"{name}.{order}"]) for order in range(self.attributes["order"]))
             for name in ("parents", "factors")
         )
-        return series, Series(tensors["shift"], tensors["stretch"], parents, factors, Dense(tensors["coefficients"]))
+        return series, TaylorWeights(
+            tensors["shift"], tensors["stretch"], parents, factors, Dense(tensors["coefficients"])
+        )
 
 
 class PlainCMB(Plain):

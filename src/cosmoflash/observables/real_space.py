@@ -11,9 +11,10 @@ from cosmoflash.core.program import Program
 from cosmoflash.observables import expansion, matter, options, tables
 from cosmoflash.observables.expansion import Densities
 from cosmoflash.observables.frame import position
+from cosmoflash.observables.inputs import CLEFT_BIAS, HEFT_BIAS
 from cosmoflash.observables.matter import InK
-from cosmoflash.observables.names import AFTER_COSMOLOGY, CLEFT_BIAS, HEFT_BIAS, WA, W
 from cosmoflash.observables.tables import AMPLITUDE, LOOP_TERMS, Tables
+from cosmoflash.parameters import AFTER_COSMOLOGY, WA, W
 
 if TYPE_CHECKING:
     from cosmoflash.observables.limber import Limber
@@ -22,7 +23,7 @@ SPECTRA = ("gg", "gm", "mm")
 HYBRID_TERMS = ("m,m", "m,cb", "cb,cb", "d,m", "d,cb", "d,d", "d2,m", "d2,cb", "d2,d", "d2,d2",
                 "s2,m", "s2,cb", "s2,d", "s2,d2", "s2,s2")  # fmt: skip
 """The pairs of fields in Aemulus-ν (DeRose et al. 2023, arXiv:2303.09762)."""
-HYBRID_RULER = 100.0
+HYBRID_R_DRAG = 100.0
 """Aemulus-ν's spectra have features at fixed k, so their frame does not follow the sound horizon."""
 B1 = AFTER_COSMOLOGY
 
@@ -72,21 +73,21 @@ def bias_mix(xp: Namespace, tracer: Tracer, theta: Array) -> tuple[Array, Array]
 
 
 @jitable
-def ruler_of(xp: Namespace, tracer: Tracer, theta: Array, parts: Densities) -> Array:
+def r_drag_of(xp: Namespace, tracer: Tracer, theta: Array, parts: Densities) -> Array:
     """Return the length, in Mpc/h, that sets the frame."""
-    return HYBRID_RULER if tracer.hybrid else matter.ruler_of(xp, tracer.tables.power.cosmos, theta, parts)
+    return HYBRID_R_DRAG if tracer.hybrid else matter.r_drag_of(xp, tracer.tables.power.cosmos, theta, parts)
 
 
 @jitable
 def sample(
-    xp: Namespace, tracer: Tracer, theta: Array, parts: Densities, ruler: Array, z: Array, k: Array, mix: Array
+    xp: Namespace, tracer: Tracer, theta: Array, parts: Densities, r_drag: Array, z: Array, k: Array, mix: Array
 ) -> tuple[Array, Array, Array]:
     """Return the mixed tables over a base spectrum, that spectrum, and σ8,cb(z)."""
     own = tracer.tables
     x, curve, growth = tables.linear_state(xp, own.power, theta, parts, z)
     x = matter.whole_features(xp, x, theta) if tracer.hybrid else tables.features(xp, own.amplitude, x, curve, 0.0)
-    ratios = xp.spline(tables.mixed(xp, own, x, mix), position(xp, own.frame, k, ruler))
-    return ratios, matter.sample(xp, own.power.frame, curve, k, ruler), growth[expansion.SIGMA8_CB :][:1]
+    ratios = xp.spline(tables.mixed(xp, own, x, mix), position(xp, own.frame, k, r_drag))
+    return ratios, matter.sample(xp, own.power.frame, curve, k, r_drag), growth[expansion.SIGMA8_CB :][:1]
 
 
 @elementwise
@@ -97,10 +98,10 @@ def with_counterterm(xp: Namespace, ratio: Array, slope: Array, base: Array, k: 
 
 @jitable
 def _at_redshift(
-    xp: Namespace, w: Weights, theta: Array, parts: Densities, ruler: Array, z: Array
+    xp: Namespace, w: Weights, theta: Array, parts: Densities, r_drag: Array, z: Array
 ) -> tuple[Array, Array]:
     mix, noise = bias_mix(xp, w.tracer, theta)
-    ratios, base, amplitude = sample(xp, w.tracer, theta, parts, ruler, z, w.k, w.separate if len(w.separate) else mix)
+    ratios, base, amplitude = sample(xp, w.tracer, theta, parts, r_drag, z, w.k, w.separate if len(w.separate) else mix)
     if len(w.separate):
         return (ratios * base).ravel(), amplitude
     gg = with_counterterm(xp, ratios[0], ratios[3], base, w.k, noise)
@@ -112,13 +113,14 @@ def _at_redshift(
 def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
     """Return the spectra at each redshift."""
     parts = expansion.densities(xp, w.tracer.tables.power.cosmos.species, theta)
-    values, derived = xp.each(_at_redshift, (w, theta, parts, ruler_of(xp, w.tracer, theta, parts)), w.z)
+    values, derived = xp.each(_at_redshift, (w, theta, parts, r_drag_of(xp, w.tracer, theta, parts)), w.z)
     return values, xp.concatenate((xp.array((theta[W] + theta[WA],)), derived.ravel()))
 
 
 class CLEFT(InK):
     """``gg``, ``gm`` and ``mm`` in (Mpc/h)³ at one loop in Lagrangian perturbation theory."""
 
+    galaxies = True
     bias: tuple[str, ...] = CLEFT_BIAS
     terms: tuple[str, ...] = (*LOOP_TERMS, "zeldovich")
     amplitude_limit = AMPLITUDE
@@ -157,7 +159,6 @@ class HEFT(CLEFT):
 
     bias = HEFT_BIAS
     terms = HYBRID_TERMS
-    refused = ("b3",)
     amplitude_limit = Limit("sigma8_cb(z)", 0.0, np.inf)
 
     def tracer(self) -> Tracer:

@@ -1,7 +1,7 @@
 """Multipoles after density-field reconstruction (Chen, Vlah & White 2022, arXiv:2110.05530)."""
 
 from cosmoflash.core.parameters import Parameter
-from cosmoflash.observables import names
+from cosmoflash.observables import inputs
 from cosmoflash.observables.rsd import RSD
 
 
@@ -13,10 +13,9 @@ class Recon(RSD):
 
     loop_terms = ("1", "B1", "B1*B1", "F", "B1*F", "F*F")
     linear_terms = ()
-    refused = names.RSD_BIAS
 
     def tracer_slots(self) -> list[Parameter]:
         """Return `rsd`'s slots, with B1 and F in the places of b1 and b2, and the other bias terms unused."""
-        slots, count = super().tracer_slots(), len(names.RSD_BIAS)
-        unused = [names.held(f"unused {place}", 0.0) for place in range(2, count)]
-        return [*(Parameter(name, default=0.0) for name in names.RECON_BIAS), *unused, *slots[count:]]
+        slots, count = super().tracer_slots(), len(inputs.RSD_BIAS)
+        unused = [inputs.held(f"unused {place}", 0.0) for place in range(2, count)]
+        return [*(Parameter(name, default=0.0) for name in inputs.RECON_BIAS), *unused, *slots[count:]]

@@ -13,10 +13,11 @@ from cosmoflash.observables import distortion, expansion, matter, options, table
 from cosmoflash.observables.distortion import Geometry
 from cosmoflash.observables.expansion import Densities
 from cosmoflash.observables.frame import position
+from cosmoflash.observables.inputs import RSD_BIAS
 from cosmoflash.observables.matter import InK
-from cosmoflash.observables.names import AFTER_COSMOLOGY, RSD_BIAS, WA, W
 from cosmoflash.observables.resummation import Resummation, resummation_of, resummed
 from cosmoflash.observables.tables import AMPLITUDE, LOOP_TERMS, Tables
+from cosmoflash.parameters import AFTER_COSMOLOGY, WA, W
 
 if TYPE_CHECKING:
     from cosmoflash.observables.projection import Projection
@@ -92,7 +93,7 @@ def _templates(xp: Namespace, shape: Array, k: Array, mu2: Array, noise: Array) 
 
 @jitable
 def _at_epoch(
-    xp: Namespace, w: Weights, theta: Array, parts: Densities, ruler: Array, epoch: Array
+    xp: Namespace, w: Weights, theta: Array, parts: Densities, r_drag: Array, epoch: Array
 ) -> tuple[Array, Array]:
     power, where = w.tables.power, w.where
     x, curve, growth = tables.linear_state(xp, power, theta, parts, epoch[0])
@@ -111,13 +112,13 @@ def _at_epoch(
     c = w.interpolate
     angles = _lagrange(xp, xp.outer(mu2, w.units[: c.shape[2]]), c[0], c[1], c[2], c[3], c[4])
     framed = xp.matmul(angles, framed.reshape((len(mix), angles.shape[1], -1))).reshape((len(mix), -1))
-    ratios = xp.spline(framed, add(xp, position(xp, w.tables.frame, k, ruler), w.offsets))
+    ratios = xp.spline(framed, add(xp, position(xp, w.tables.frame, k, r_drag), w.offsets))
 
     volume = 1.0 / (apar * aperp * aperp)
-    linear = matter.sample(xp, power.frame, curve, k, ruler)
+    linear = matter.sample(xp, power.frame, curve, k, r_drag)
     each_mu2 = xp.outer(mu2, where.ones).ravel()
     if w.linear_counterterms:
-        shape = _product(xp, resummed(xp, w.resummation, power, curve, ruler, linear, k, each_mu2, f), 1.0, volume)
+        shape = _product(xp, resummed(xp, w.resummation, power, curve, r_drag, linear, k, each_mu2, f), 1.0, volume)
     else:
         shape = _product(xp, ratios[-1], linear, volume)
     noise = w.stochastic * volume
@@ -137,13 +138,14 @@ def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
     """Return the multipoles at each redshift."""
     cosmos = w.tables.power.cosmos
     parts = expansion.densities(xp, cosmos.species, theta)
-    values, derived = xp.each(_at_epoch, (w, theta, parts, matter.ruler_of(xp, cosmos, theta, parts)), w.where.epochs)
+    values, derived = xp.each(_at_epoch, (w, theta, parts, matter.r_drag_of(xp, cosmos, theta, parts)), w.where.epochs)
     return values, xp.concatenate((xp.array((theta[W] + theta[WA],)), derived.ravel()))
 
 
 class RSD(InK):
     """P0, P2 and P4 in (Mpc/h)³, shape ``(3, len(k))``, with bias and the Alcock–Paczynski effect exact at run time."""
 
+    galaxies = True
     loop_terms: tuple[str, ...] = LOOP_TERMS
     linear_terms: tuple[str, ...] = LINEAR_TERMS
 
@@ -171,10 +173,11 @@ class RSD(InK):
     ) -> Prepared:
         """Give the multipoles at observed wavenumbers in h/Mpc.
 
-        ``output="terms"`` gives a dictionary of the multipoles that each product of biases multiplies.
+        ``output="terms"`` gives a dictionary of the multipoles that each product of biases multiplies, and
+        ``"stacked"`` the same as one array.
         ``counterterms="linear"`` makes them k²µ²ⁿ times the linear spectrum with damped peaks, as in Eulerian theory.
         """
-        options.choice("output", output, ("total", "terms"))
+        options.choice("output", output, ("total", "terms", "stacked"))
         options.choice("stochastic", stochastic, (True, False))
         options.choice("counterterms", counterterms, ("zeldovich", "linear") if self.linear_terms else ("zeldovich",))
         k, z = options.grid(k, z, self.k_range, self.z_range)
@@ -186,18 +189,18 @@ class RSD(InK):
             np.repeat(np.linalg.inv(np.vander(nodes, increasing=True))[:, None], ANGLES, axis=1),
             np.ones(len(self.loop_terms)),
             np.repeat(span * np.arange(ANGLES, dtype=float), k.size),
-            np.eye(len(LOOP_TERMS) + 1)[[*range(len(self.loop_terms) * (output == "terms")), -1]],
-            output == "terms" and bool(self.linear_terms),
+            np.eye(len(LOOP_TERMS) + 1)[[*range(len(self.loop_terms) * (output != "total")), -1]],
+            output != "total" and bool(self.linear_terms),
             float(stochastic),
             counterterms == "linear",
             resummation_of(own.power.frame, own.power.heads[0].basis.values.shape[-1]),
         )
         limits = (self.dark_energy, *(AMPLITUDE, *distortion.reach_limits(*self.attributes["table_k_range"])) * z.size)
         program = Program(forward, weights, limits)
+        names = (*self.loop_terms, *self.linear_terms)
         if output == "terms":
-            names = (*self.loop_terms, *self.linear_terms)
             return Prepared(
                 self.signature, program, matter.named(names, matter.shaper(z, len(names), 3, *k.shape), -2 - k.ndim)
             )
-        shape = matter.shaper(z, 3, *k.shape)
+        shape = matter.shaper(z, *[len(names)] * (output == "stacked"), 3, *k.shape)
         return Prepared(self.signature, program, lambda values, _: shape(values))

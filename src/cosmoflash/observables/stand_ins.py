@@ -7,8 +7,8 @@ from cosmoflash.core.parameters import Limit
 from cosmoflash.core.portable import Array, Namespace, jitable
 from cosmoflash.core.program import Program
 from cosmoflash.observables import expansion
-from cosmoflash.observables.expansion import Cosmos
-from cosmoflash.observables.names import H0, LOGA, NS, OMBH2, OMCH2
+from cosmoflash.observables.expansion import BackgroundModel
+from cosmoflash.parameters import H0, LOGA, NS, OMBH2, OMCH2
 
 _NEWTON_STEPS = 5
 _SLOPE_STEP = 1e-3  # in ln H0; wide enough for float32, and each step still gains three digits
@@ -18,7 +18,7 @@ _LOG_H0_RANGE = (3.8, 4.75)
 class Given(NamedTuple):
     """Which stand-ins the input vector holds. ``angle`` is the kind of θ, or −1."""
 
-    cosmos: Cosmos
+    cosmos: BackgroundModel
     angle: int
     omegam: bool
     sigma8: bool
@@ -39,8 +39,8 @@ def _mismatch(xp: Namespace, given: Given, theta: Array, log_hubble: Array) -> A
     trial = _with_hubble(xp, given, theta, xp.exp(log_hubble))
     parts = expansion.densities(xp, cosmos.species, trial)
     early = expansion.early(xp, cosmos, trial, parts)
-    distance = expansion.sight_distance(xp, cosmos, parts)
-    return xp.log(expansion.acoustic_angle(xp, early, distance, given.angle) / theta[H0])
+    distance = expansion.radial_distance_to_recombination(xp, cosmos, parts)
+    return xp.log(expansion.acoustic_angle(xp, parts, early, distance, given.angle) / theta[H0])
 
 
 @jitable
@@ -69,7 +69,7 @@ def solve(xp: Namespace, given: Given, theta: Array) -> tuple[Array, Array]:
     return theta, xp.array((mismatch,))
 
 
-def solver(cosmos: Cosmos, names: frozenset[str]) -> Program:
+def solver(cosmos: BackgroundModel, names: frozenset[str]) -> Program:
     """Return the program that replaces these stand-ins."""
     angle = 0 if "thetastar" in names else 1 if "cosmomc_theta" in names else -1
     limit = Limit("the relative miss in θ", -2e-6, 2e-6, "no H0 in the trained range gives this angle")

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from cosmoflash import parameters as known
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
 from cosmoflash.core.portable import Floats
 from cosmoflash.core.storage import Contents
-from cosmoflash.observables import names as known
 from cosmoflash.observables.loading import build
 from cosmoflash.observables.multipoles import SPECTRA
 from cosmoflash.readers.networks import Foreign, read_network

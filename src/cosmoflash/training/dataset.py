@@ -18,7 +18,7 @@ from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
 from cosmoflash.core.folders import locked
 from cosmoflash.core.numbers import as_numbers
-from cosmoflash.observables.names import UNITS
+from cosmoflash.parameters import UNITS
 from cosmoflash.readers.documents import checked
 from cosmoflash.training.designs import WHOLE_DESIGNS, Columns, Run
 from cosmoflash.training.recipe import MAX_RUNS, Recipe, read_recipe

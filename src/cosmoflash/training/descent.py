@@ -18,9 +18,9 @@ from cosmoflash.core.portable import Array, Floats
 from cosmoflash.core.tracing import JAX
 from cosmoflash.training import soap
 
-Plan = Mapping[str, Any]
+NetworkSettings = Mapping[str, Any]
 """A `cosmoflash.training.recipe.NetworkPlan`, as plain data."""
-Report = Callable[[float], None]
+OnProgress = Callable[[float], None]
 """Takes the share of the work that is done."""
 
 _SECONDS_BETWEEN_SAVES = 30
@@ -35,7 +35,7 @@ class Examples(NamedTuple):
     weight: Array
 
 
-def initial(plan: Plan, inputs: int, outputs: int) -> list[Array]:
+def initial(plan: NetworkSettings, inputs: int, outputs: int) -> list[Array]:
     """Return each layer's matrix. A hidden one ends with its bias, and for `gated` its slope and leak."""
     rng = np.random.default_rng(plan["seed"])
     sizes = [inputs, *plan["layers"]]
@@ -103,7 +103,7 @@ def _adam_epoch(state: Any, data: Examples, rate: Array, key: Array, *, activati
     return jax.lax.scan(step, state, order[: len(order) // batches * batches].reshape(batches, -1))[0]
 
 
-def _rounds(plan: Plan, rows: int) -> list[Callable[..., Any]]:
+def _rounds(plan: NetworkSettings, rows: int) -> list[Callable[..., Any]]:
     """Return the schedule as functions of the state, the data and a key."""
     activation = plan["activation"]
     if plan["stages"]:
@@ -121,7 +121,7 @@ def _rounds(plan: Plan, rows: int) -> list[Callable[..., Any]]:
     return [partial(_soap_round, first=float(length * turn), rates=row, **fixed) for turn, row in enumerate(rates)]
 
 
-def descend(plan: Plan, data: Examples, checkpoint: Path, report: Report) -> list[Floats]:
+def descend(plan: NetworkSettings, data: Examples, checkpoint: Path, report: OnProgress) -> list[Floats]:
     """Return the fitted layers. A run that was cut short goes on from ``checkpoint``."""
     with jax.enable_x64(False), jax.default_matmul_precision("highest"):
         data = Examples(*(jnp.asarray(array, jnp.float32) for array in data))

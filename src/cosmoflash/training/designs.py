@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 from scipy.stats import qmc
 
+from cosmoflash import parameters
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Floats
 from cosmoflash.readers.chains import read_chain
@@ -20,8 +21,6 @@ Columns = dict[str, Floats]
 Admits = Callable[[Columns, bool], NDArray[np.bool_]]
 """``admits(points, widened)``: which points obey the limits that a box cannot express."""
 
-FLOORS = {"mnu": 0.0, "z": 0.0, "f": 0.0}
-"""Widened designs stop here, which also puts runs on these much-used faces."""
 WHOLE_DESIGNS = ("korobov", "latin", "stencil")
 """Designs whose points all depend on how many there are, so that they cannot grow."""
 _LABEL_WIDENING = 0.02
@@ -75,14 +74,43 @@ def _scale(recipe: Recipe, region: Region, names: list[str], unit: Floats, widen
         box = region.box.get(name, recipe.parameters[name])
         low, high = box if isinstance(box, tuple) else (box, box)
         value = np.clip(low + (high - low) * u, low, high) + (high - low) * widen * (2 * u - 1)
-        columns[name] = np.maximum(value, min(low, FLOORS.get(name, -np.inf)))
+        # A widened design stops at a physical floor, which also puts runs on these much-used faces.
+        columns[name] = np.maximum(value, min(low, 0.0 if name in ("z", "f") else parameters.floor_of(name)))
     return columns
+
+
+def _under_our_names(samples: Columns) -> Columns:
+    """Add the columns that a chain has under an alias, or under CosmoMC's, CLASS's or CosmoSIS's names."""
+    found = {name.rpartition("--")[2].lower(): values for name, values in samples.items()}
+    if "h0" in found and found["h0"].mean() < 2:  # CosmoSIS's h0 is h
+        found["h"] = found.pop("h0")
+    found |= {"as": found["a_s"]} if "a_s" in found else {}
+    if "omega_b" in found and found["omega_b"].mean() > 0.035:  # Ω_b, or MontePython's 100 ω_b
+        del found["omega_b"]
+    columns = {}
+    for name in parameters.TABLE:
+        aliases = [alias for alias in parameters.ALIASES if parameters.target_of(alias) == name]
+        others = [other for code in ("chains", "class", "cosmosis") for other in parameters.names_in(code, name)]
+        if spelling := next((other for other in (name, *others, *aliases) if other.lower() in found), None):
+            convert = parameters.ALIASES[spelling].convert if spelling in parameters.ALIASES else None
+            columns[name] = convert(np, found[spelling.lower()]) if convert else found[spelling.lower()]
+    return samples | columns
 
 
 def _around_chain(recipe: Recipe, region: Region) -> Callable[[Floats], Floats]:
     """Return a map that turns uniform points into an inflated Gaussian, in the chain's own parameters."""
-    samples, weights = read_chain(str(region.chain))
-    shared = [name for name in recipe.slow_names if name in samples and np.ptp(samples[name]) > 0]
+    samples, weights = read_chain(str(region.chain), region.burn_in)
+    samples = _under_our_names(samples)
+    if absent := [
+        name for name in recipe.slow_names if name in parameters.REQUIRED and name not in (*samples, *region.box)
+    ]:
+        raise InputError(
+            f"the chain in {region.chain} has no column for {', '.join(absent)}; "
+            "rename one in its .paramnames, or give a range in the region's box."
+        )
+    shared = [
+        name for name in recipe.slow_names if name in samples and np.ptp(samples[name]) > 0 and name not in region.box
+    ]
     if not shared:
         raise InputError(f"the chain in {region.chain} varies none of {', '.join(recipe.slow_names)}.")
     low, high = np.array([recipe.parameters[name] for name in shared]).T

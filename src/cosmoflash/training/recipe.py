@@ -45,6 +45,7 @@ class Region(Section):
     box: dict[str, Interval | float] = Field(default_factory=dict)
     method: Literal["sobol", "korobov", "latin", "chain", "edges", "corners", "stencil"] = "sobol"
     chain: str | None = None
+    burn_in: float | None = Field(None, ge=0, lt=1)
     inflate: float = Field(2.0, gt=0)
     widen: float = Field(0.03, ge=0, le=1)
     seed: int = Field(0, ge=0)
@@ -155,6 +156,21 @@ class Recipe(Section):
             raise ValueError("`method: chain` and `chain: FOLDER` go together")
         return self
 
+    def require_effects(self) -> None:
+        """Refuse a key that this recipe would ignore."""
+        idle = {
+            "order": self.order != Recipe.model_fields["order"].default and self.model != "taylor",
+            "base": bool(self.base) and self.model in ("plain", "plain-cmb", "taylor"),
+            "outputs": bool(self.outputs) and self.model not in ("plain", "plain-cmb", "taylor", "cmb"),
+            "network": self.model == "taylor" and (self.network != NetworkPlan() or bool(self.heads or self.compare)),
+        }
+        for name, region in self.design.items():
+            unchained = region.method != "chain"
+            idle[f"design.{name}.inflate"] = unchained and region.inflate != Region().inflate
+            idle[f"design.{name}.burn_in"] = unchained and region.burn_in is not None
+        if keys := [key for key, ignored in idle.items() if ignored]:
+            raise InputError(f"`{keys[0]}` has no effect in this recipe, of the model {self.model}; remove it.")
+
     @property
     def fast_names(self) -> list[str]:
         """The parameters that vary within one run."""
@@ -206,6 +222,13 @@ def _document(source: PathLike, folder: Path, depth: int) -> dict[str, Any]:
     document = read_yaml(path)
     if document.get("format", 1) != 1:
         raise InputError(f"{path} has format {document['format']!r:.12}, and this release reads 1; upgrade cosmoflash.")
+    for region in document["design"].values() if isinstance(document.get("design"), dict) else ():
+        if (
+            isinstance(region, dict)
+            and isinstance(chain := region.get("chain"), str)
+            and any((path.parent / chain).parent.glob(f"{Path(chain).name}*"))
+        ):
+            region["chain"] = str(path.parent / chain)
     for key in ("base", "covariance"):  # paths start from the recipe's folder
         if isinstance(document.get(key), str) and document[key] not in shipped:
             document[key] = str((path.parent / document[key]).absolute())

@@ -14,7 +14,7 @@ from cosmoflash.core import storage
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import NUMPY, Floats
 from cosmoflash.training import gaussian_process
-from cosmoflash.training.descent import Examples, Plan, Report, descend, design_matrix
+from cosmoflash.training.descent import Examples, NetworkSettings, OnProgress, descend, design_matrix
 
 _WHITENING_FLOOR = 0.02  # thinner directions of the standardised inputs are not stretched further
 _SPARE_DIRECTIONS = 1.25
@@ -92,7 +92,9 @@ def _tensors(layers: list[Floats], shift: Floats, matrix: Floats, gated: bool) -
     return tensors | {"out.weight": weight, "out.bias": layers[-1][-1] - shift @ weight[width:]}
 
 
-def _descended(plan: Plan, x: Floats, y: Floats, weight: Floats, checkpoint: Path, report: Report) -> list[Floats]:
+def _descended(
+    plan: NetworkSettings, x: Floats, y: Floats, weight: Floats, checkpoint: Path, report: OnProgress
+) -> list[Floats]:
     """Return the layers.
 
     The last one spans no more directions than it has inputs, so only the leading ones are fitted.
@@ -107,7 +109,7 @@ def _descended(plan: Plan, x: Floats, y: Floats, weight: Floats, checkpoint: Pat
     return [*hidden, (last * scale) @ axes.T]
 
 
-def solve(problem: Problem, plan: Plan, checkpoint: Path, report: Report) -> dict[str, NDArray[Any]]:
+def solve(problem: Problem, plan: NetworkSettings, checkpoint: Path, report: OnProgress) -> dict[str, NDArray[Any]]:
     """Return the tensors of a network that maps ``x`` to ``y``. Constant targets get exactly zero weights."""
     varies = np.ptp(problem.y, axis=0) > 0
     if not varies.any():
@@ -134,7 +136,7 @@ def solve(problem: Problem, plan: Plan, checkpoint: Path, report: Report) -> dic
     return _tensors([*layers[:-1], last], shift, matrix, plan["activation"] == "gated")
 
 
-def fit(problem: Problem, plan: Plan, folder: Path, report: Report) -> dict[str, NDArray[Any]]:
+def fit(problem: Problem, plan: NetworkSettings, folder: Path, report: OnProgress) -> dict[str, NDArray[Any]]:
     """Return `solve`'s result, which is kept in ``folder`` so that the same problem is never solved twice."""
     digest = hashlib.sha256(json.dumps([__version__, plan], sort_keys=True).encode())
     for array in problem:

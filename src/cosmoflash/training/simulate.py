@@ -115,6 +115,7 @@ def simulate(
         Go on although the solver's source, its files or its version have changed, because its results have not.
     """
     recipe = read_recipe(recipe)
+    recipe.require_effects()
     dataset = Dataset(folder)
     workers = workers or core_count()
     admits = scheme_for(recipe).admits

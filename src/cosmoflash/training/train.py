@@ -17,48 +17,53 @@ from cosmoflash.observables.loading import build
 from cosmoflash.training import compression, gaussian_process, regression
 from cosmoflash.training.dataset import Dataset, Table, require_compatible
 from cosmoflash.training.designs import unlabelled_points
+from cosmoflash.training.effects import require_effects
 from cosmoflash.training.recipe import Recipe, read_recipe
 from cosmoflash.training.schemes import scheme_for
-from cosmoflash.training.schemes.base import Lesson, Scheme
-from cosmoflash.training.validate import validate_on
+from cosmoflash.training.schemes.base import Scheme, TrainingTarget
+from cosmoflash.training.validate import require_use_for_noise, validate_on
 
 Progress = Callable[[str, float], None]
 """Takes a network's name and the share of its training that is done."""
 MIN_RUNS = 8
 
 
-def _teacher_points(scheme: Scheme, lesson: Lesson, rows: Table, labels: int) -> tuple[list[Floats], list[Floats]]:
+def _teacher_points(
+    scheme: Scheme, target: TrainingTarget, rows: Table, labels: int
+) -> tuple[list[Floats], list[Floats]]:
     """Return the features and the weights of points spread over the regions as the runs are."""
     features, weights, regions = [], [], rows.region
     if labels and len(np.unique(rows.run)) <= gaussian_process.MAX_RUNS:
         for name, count in zip(*np.unique(regions, return_counts=True), strict=True):
             points = unlabelled_points(scheme.recipe, name, scheme.admits, -(-labels * count // len(regions)))
-            features.append(lesson.features(points))
+            features.append(target.features(points))
             weights.append(np.full(len(features[-1]), scheme.recipe.design[name].weight))
     return features, weights
 
 
-def _learn(scheme: Scheme, lesson: Lesson, table: Table, folder: Path, progress: Progress) -> dict[str, NDArray[Any]]:
+def _learn(
+    scheme: Scheme, target: TrainingTarget, table: Table, folder: Path, progress: Progress
+) -> dict[str, NDArray[Any]]:
     """Return the tensors of one head."""
-    plan, rows = scheme.recipe.plan(lesson.name), table[lesson.rows]
-    x = lesson.features(rows.parameters)
+    plan, rows = scheme.recipe.plan(target.name), table[target.rows]
+    x = target.features(rows.parameters)
     weight = np.array([scheme.recipe.design[name].weight for name in rows.region])
-    if not (np.isfinite(x).all() and np.isfinite(lesson.curves).all()):
-        raise InputError(f"the runs give non-finite targets for {lesson.name!r}; is a spectrum zero or negative?")
-    if lesson.basis == "none":
-        targets = lesson.curves / lesson.allowed
-        unit = lesson.allowed
-        group = np.zeros(lesson.allowed.shape, int)
+    if not (np.isfinite(x).all() and np.isfinite(target.curves).all()):
+        raise InputError(f"the runs give non-finite targets for {target.name!r}; is a spectrum zero or negative?")
+    if target.basis == "none":
+        targets = target.curves / target.allowed
+        unit = target.allowed
+        group = np.zeros(target.allowed.shape, int)
         tensors = {}
     else:
-        compress = partial(compression.separate, cuts=lesson.cuts) if lesson.basis == "separate" else compression.shared
-        targets, unit, basis, group, truncation = compress(lesson.curves, lesson.allowed, weight, plan)
-        if lesson.further_basis is not None:
-            basis = np.vstack([basis, lesson.further_basis])
-            after = ((0, 0), (0, len(lesson.further_basis)))
+        compress = partial(compression.separate, cuts=target.cuts) if target.basis == "separate" else compression.shared
+        targets, unit, basis, group, truncation = compress(target.curves, target.allowed, weight, plan)
+        if target.further_basis is not None:
+            basis = np.vstack([basis, target.further_basis])
+            after = ((0, 0), (0, len(target.further_basis)))
             targets, group = np.pad(targets, ((0, 0), *after)), np.pad(group, after)
         tensors = {"basis": basis.astype(np.float32), "truncation": truncation.astype(np.float32)}
-    points, weights = _teacher_points(scheme, lesson, rows, plan.labels)
+    points, weights = _teacher_points(scheme, target, rows, plan.labels)
     problem = regression.Problem(
         x,
         targets.reshape(len(x), -1),
@@ -67,10 +72,10 @@ def _learn(scheme: Scheme, lesson: Lesson, table: Table, folder: Path, progress:
         np.vstack([x[:0], *points]),
         np.concatenate([weight[:0], *weights]),
     )
-    tensors |= regression.fit(problem, plan.model_dump(), folder, lambda share: progress(lesson.name, share))
+    tensors |= regression.fit(problem, plan.model_dump(), folder, lambda share: progress(target.name, share))
     unit = np.broadcast_to(unit, targets.shape[1:]).ravel()
     tensors |= {"out.weight": (tensors["out.weight"] * unit).astype(np.float32), "out.bias": tensors["out.bias"] * unit}
-    return {f"{lesson.name}.{name}": tensor for name, tensor in tensors.items()}
+    return {f"{target.name}.{name}": tensor for name, tensor in tensors.items()}
 
 
 def fit_table(recipe: Recipe, table: Table, folder: Path, progress: Progress = lambda name, share: None) -> Any:
@@ -78,8 +83,10 @@ def fit_table(recipe: Recipe, table: Table, folder: Path, progress: Progress = l
     if (runs := len(np.unique(table.run))) < MIN_RUNS and recipe.model != "taylor":
         raise InputError(f"training needs at least {MIN_RUNS} runs; there are {runs}.")
     scheme = scheme_for(recipe)
-    for lesson in scheme.lessons(table):
-        scheme.tensors |= _learn(scheme, lesson, table, folder, progress)
+    for target in scheme.targets(table):
+        scheme.tensors |= _learn(scheme, target, table, folder, progress)
+    if unknown := [name for name in recipe.heads if f"{name}.out.bias" not in scheme.tensors]:
+        raise InputError(f"`heads` names {', '.join(unknown)}, which is no network of the model {recipe.model}.")
     return build(Contents(scheme.description() | {"runs": runs}, scheme.tensors))
 
 
@@ -108,6 +115,8 @@ def train(
     recipe = recipe.model_copy(
         update={"design": regions if "design" in recipe.model_fields_set else dataset.recipe.design}
     )
+    recipe.require_effects()
+    require_use_for_noise(recipe.model, noise)
     training, held_out = dataset.split()
 
     def trained(recipe: Recipe) -> Any:
@@ -115,6 +124,9 @@ def train(
         return emulator, validate_on(emulator, held_out, noise=noise)
 
     emulator, report = trained(recipe)
+    report.misses.extend(
+        require_effects(emulator, recipe, training, held_out, rerun=dataset.note("versions") is not None)
+    )
     measured = {"accuracy": report.accuracy, "misses": report.misses, "versions": dataset.note("versions") or {}}
     if recipe.compare:
         plans = (recipe.network.model_copy(update={"layers": layers}) for layers in recipe.compare)

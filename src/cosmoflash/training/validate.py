@@ -8,11 +8,12 @@ import numpy as np
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
 from cosmoflash.core.portable import Floats
+from cosmoflash.cosmology.camb_settings import RESOLUTION
 from cosmoflash.readers.documents import checked
 from cosmoflash.training.dataset import Dataset, Table
 from cosmoflash.training.recipe import Recipe
 from cosmoflash.training.schemes import scheme_for
-from cosmoflash.training.schemes.base import ACCURACY_SETTINGS, Residual
+from cosmoflash.training.schemes.base import Residual, Scheme
 
 PERCENTILES = (68, 95, 99, 100)
 DEFAULT_PERCENTILE = 99
@@ -46,11 +47,17 @@ def _recipe_of(emulator: Any) -> Recipe:
     return checked(Recipe, emulator.contents.description["recipe"], "the emulator's recipe")
 
 
+def require_use_for_noise(model: str, noise: Floats | None) -> None:
+    """Refuse noise curves for anything but CMB spectra."""
+    if noise is not None and not model.endswith("cmb"):
+        raise InputError(f"noise curves apply to CMB spectra, and have no effect on the errors of the model {model}.")
+
+
 def _require_same_physics(recipe: Recipe, dataset: Dataset) -> None:
     """Refuse runs of something else. Their box, their design, their accuracy and their reference may all differ."""
 
     def physics(of: Recipe) -> dict[str, Any]:
-        settings = {name: value for name, value in of.solver.settings.items() if name not in ACCURACY_SETTINGS}
+        settings = {name: value for name, value in of.solver.settings.items() if name not in RESOLUTION}
         return {"solver": (of.solver.name, settings), "fixed": of.fixed, "parameters": set(of.parameters)}
 
     for key, value in physics(dataset.recipe).items():
@@ -79,6 +86,13 @@ def _misses(recipe: Recipe, residuals: dict[str, list[Residual]]) -> list[str]:
     return misses
 
 
+def rows_inside(scheme: Scheme, table: Table) -> Any:
+    """Return which rows lie inside a recipe's box and its model's limits."""
+    ranges = scheme.recipe.parameters.items()
+    inside = [(low <= table.parameters[name]) & (table.parameters[name] <= high) for name, (low, high) in ranges]
+    return np.all(inside, axis=0) & scheme.admits(table.parameters, False)
+
+
 def validate_on(
     emulator: Any,
     table: Table,
@@ -100,11 +114,7 @@ def validate_on(
         changes = {"design": made_by.design, "solver": made_by.solver, "reference": made_by.reference, "target": target}
         recipe = recipe.model_copy(update=changes)
     scheme = scheme_for(recipe.model_copy(update={"covariance": covariance or recipe.covariance}))
-    inside = [
-        (low <= table.parameters[name]) & (table.parameters[name] <= high)
-        for name, (low, high) in recipe.parameters.items()
-    ]
-    table = table[np.all(inside, axis=0) & scheme.admits(table.parameters, False)]
+    table = table[rows_inside(scheme, table)]
     if not len(table):
         raise InputError("no held-out run lies inside the box; set `held_out` in the design, and simulate again.")
     everywhere = list(scheme.residuals(emulator, table, noise))
@@ -140,6 +150,7 @@ def validate(
         A file with the covariance of the recipe's outputs, laid end to end. It adds Δχ² to the report.
     """
     dataset = Dataset(folder)
+    require_use_for_noise(emulator.model, noise)
     _require_same_physics(_recipe_of(emulator), dataset)
     held_out = dataset.table(held_out=True)
     return validate_on(

@@ -93,16 +93,16 @@ def serve() -> None:
     job: Job = pickle.load(requests)
     sys.path += job.paths
     dependencies = Dependencies(job.name, job.paths[0])
-    try:
-        solve = find_solver(job.name)
-    except (InputError, MissingExtraError) as error:
-        return reply(error)
-    dependencies.current()
-    reply(None)
     process = psutil.Process()
     with suppress(EOFError, BrokenPipeError), Path(os.devnull).open("w") as nowhere:
         while True:
-            points, earlier = pickle.load(requests)
+            job, points, earlier = pickle.load(requests)
+            try:
+                solve = find_solver(job.name)
+            except (InputError, MissingExtraError) as error:
+                return reply(error)
+            dependencies.current()
+            reply(None)
             dependencies.recall(earlier)
             for point in points:
                 faulthandler.dump_traceback_later(job.timeout, exit=True, file=nowhere)  # works inside Fortran too
@@ -130,8 +130,17 @@ class _Child:
         process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
         self.process = process
         self.stop = weakref.finalize(self, _stop, self.process)
+        self.send(job)
+
+    def serves(self, job: Job) -> bool:
+        """Return whether this process can run a job. One process serves all the built-in solvers."""
+        same_solver = job.name == self.job.name or ":" not in job.name + self.job.name
+        return same_solver and job[2:] == self.job[2:] and self.process.poll() is None
+
+    def begin(self, job: Job, points: list[Point], earlier: list[str]) -> None:
+        """Send some points, and raise if the solver cannot be imported."""
         try:
-            self.send(job)
+            self.send((job, points, earlier))
             refusal = pickle.load(self.process.stdout)
         except (EOFError, BrokenPipeError):
             refusal = InputError(f"the solver {job.name} ended its process while it was being imported.")
@@ -158,11 +167,11 @@ def evaluate(job: Job, points: list[Point], earlier: Iterable[str] = ()) -> Resu
     dependencies, seconds = dict[str, str](), 0.0
     while True:
         child = getattr(_LOCAL, "child", None)
-        if child is None or child.job != job or child.process.poll() is not None:
+        if child is None or not child.serves(job):
             child = _LOCAL.child = _Child(job)
+        child.begin(job, points[len(outcomes) :], list(earlier))
         start, last_words = time.monotonic(), None
         try:
-            child.send((points[len(outcomes) :], list(earlier)))
             while len(outcomes) < len(points) and last_words is None:
                 outcome, last_words = pickle.load(child.process.stdout)
                 outcomes.append(outcome)

@@ -1,45 +1,22 @@
-"""Differentiable likelihoods, written from their published definitions."""
+"""Differentiable likelihoods, written from their published definitions.
 
-from cosmoflash.inference.likelihoods.act import ACTDR4, ACTDR6, ACTLensing
-from cosmoflash.inference.likelihoods.angular import Angular
-from cosmoflash.inference.likelihoods.band_powers import BandPowers
-from cosmoflash.inference.likelihoods.bao import DESIBAO
+Any class with a ``label`` in any module of this package is found under that label, and under its own name.
+"""
+
+import importlib
+import pkgutil
+
 from cosmoflash.inference.likelihoods.base import Joint, Likelihood
-from cosmoflash.inference.likelihoods.full_shape import FullShape
-from cosmoflash.inference.likelihoods.planck import PlanckLensing, PlanckLite, PlanckLowEE, PlanckLowTT
-from cosmoflash.inference.likelihoods.spt import SPT3G2018
+from cosmoflash.inference.likelihoods.function import from_function
 
-_KINDS: tuple[type[Likelihood], ...] = (
-    PlanckLite,
-    PlanckLowTT,
-    PlanckLowEE,
-    PlanckLensing,
-    ACTDR4,
-    ACTDR6,
-    ACTLensing,
-    SPT3G2018,
-    DESIBAO,
-    BandPowers,
-    FullShape,
-    Angular,
-)
-LIKELIHOODS = {kind.label: kind for kind in _KINDS}
+LIKELIHOODS: dict[str, type[Likelihood]] = {
+    kind.label: kind
+    for module in pkgutil.walk_packages(__path__, f"{__name__}.")
+    for kind in vars(importlib.import_module(module.name)).values()
+    if isinstance(kind, type) and issubclass(kind, Likelihood) and vars(kind).get("label")
+}
 """Each likelihood under the name that an analysis file uses."""
-
-__all__ = [
-    "ACTDR4",
-    "ACTDR6",
-    "DESIBAO",
-    "LIKELIHOODS",
-    "SPT3G2018",
-    "ACTLensing",
-    "Angular",
-    "BandPowers",
-    "FullShape",
-    "Joint",
-    "Likelihood",
-    "PlanckLensing",
-    "PlanckLite",
-    "PlanckLowEE",
-    "PlanckLowTT",
-]
+CLASSES = {kind.__name__: kind for kind in LIKELIHOODS.values()}
+__all__ = ["LIKELIHOODS", "Joint", "Likelihood", "from_function"]
+__all__ += CLASSES
+globals().update(CLASSES)

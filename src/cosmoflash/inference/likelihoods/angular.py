@@ -9,10 +9,11 @@ from pydantic import Field
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Array
-from cosmoflash.inference.likelihoods.base import Block, Name, Priors, Source
-from cosmoflash.inference.likelihoods.linear_model import Galaxies, merged_priors
+from cosmoflash.cosmology.cosmology import Cosmology
+from cosmoflash.cosmology.suppliers import Supplier
+from cosmoflash.inference.likelihoods.base import Name, Priors, SampleData, Source
+from cosmoflash.inference.likelihoods.galaxies.linear_model import Galaxies, merged_priors
 from cosmoflash.inference.priors import PriorOrValue, normal, uniform
-from cosmoflash.inference.theory import Point, Theory
 from cosmoflash.observables.limber import SPECTRA
 from cosmoflash.readers.arrays import describe, read_array, read_columns, require_kept_rows
 from cosmoflash.readers.documents import Section
@@ -51,7 +52,7 @@ class Bin(Section):
     z_eff: float | Literal["mean"] | None = "mean"
     priors: dict[str, PriorOrValue] = Field(default_factory=dict)
 
-    def block(self, theory: Theory, model: str, kind: str) -> Block:
+    def data_and_model(self, supplier: Supplier, model: str, kind: str) -> SampleData:
         """Read the data, and fold the windows into the Limber integrals."""
         ell, *columns = read_columns(self.data, ("ℓ", "gg", "kg"), before_cuts=True)
         z, dndz = read_columns(self.dndz, ("z", "dN/dz"))
@@ -70,16 +71,16 @@ class Bin(Section):
                     f"but the data have {len(ell)} bands."
                 )
         where = {"windows": {name: window[keep] for name, window in windows.items()}} if windows else {"ell": ell[keep]}
-        predict = theory.limber(model, z=z, dndz=dndz, z_eff=self.z_eff, kind=kind, **where)
+        predict = supplier.angular_spectra(model, z=z, dndz=dndz, z_eff=self.z_eff, kind=kind, **where)
         flat = self.shot_noise * np.append(
             windows["gg"][keep].sum(axis=1) if windows else np.ones(keep.sum()), np.zeros(keep.sum())
         )
 
-        def spectra(point: Point) -> Array:
-            found = predict(point, {name: point[f"{name}_{self.name}"] for name in DEFAULT_PRIORS[model]})
+        def spectra(cosmology: Cosmology) -> Array:
+            found = predict(cosmology, {name: cosmology[f"{name}_{self.name}"] for name in DEFAULT_PRIORS[model]})
             return jnp.stack([jnp.concatenate([found[name] for name in SPECTRA]), flat])
 
-        return Block(
+        return SampleData(
             np.concatenate(columns),
             np.tile(ell, 2),
             np.repeat([f"{self.name} {name}" for name in SPECTRA], len(ell)),
@@ -109,6 +110,6 @@ class Angular(Galaxies):
         }
         return priors, {f"shot_{own.name}" for own in self.bins}
 
-    def blocks(self, theory: Theory) -> Sequence[Block]:
-        """Return each bin's block."""
-        return [own.block(theory, self.model, self.kind) for own in self.bins]
+    def sample_data(self, supplier: Supplier) -> Sequence[SampleData]:
+        """Return each bin's data and model."""
+        return [own.data_and_model(supplier, self.model, self.kind) for own in self.bins]

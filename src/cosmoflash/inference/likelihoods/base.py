@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple
@@ -12,31 +12,34 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import AfterValidator, StringConstraints, ValidationInfo
 
+from cosmoflash import parameters
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import NUMPY, Array, Floats
+from cosmoflash.core.precision import TwoPrecisions
 from cosmoflash.core.prepared import namespace_of
-from cosmoflash.inference.exact import GivenSpectra
+from cosmoflash.cosmology.cosmology import Cosmology
+from cosmoflash.cosmology.emulators import Emulators
+from cosmoflash.cosmology.suppliers import Emulated, FixedSpectra, Prediction, Supplier
 from cosmoflash.inference.priors import Prior
-from cosmoflash.inference.theory import Point, Theory
 from cosmoflash.readers.documents import Section
 from cosmoflash.readers.folder import data_folder
 
 
-def _located(source: Any, info: ValidationInfo) -> Any:
+def located(path: str | os.PathLike[str], folder: Path) -> Path:
     """Make a path absolute. It starts from the analysis file's folder, or after ``data:`` from the data folder."""
-    if not isinstance(source, str | os.PathLike):
-        return source
-    text = os.fspath(source)
-    folder = (info.context or {}).get("folder", Path())
-    return str((data_folder() / text[5:] if text.startswith("data:") else folder / Path(text).expanduser()).absolute())
+    text = os.fspath(path)
+    return (data_folder() / text[5:] if text.startswith("data:") else folder / os.path.expanduser(text)).absolute()  # noqa: PTH111
+
+
+def _located(source: Any, info: ValidationInfo) -> Any:
+    is_path = isinstance(source, str | os.PathLike)
+    return str(located(source, (info.context or {}).get("folder", Path()))) if is_path else source
 
 
 Source = Annotated[Any, AfterValidator(_located)]
 """A file (text, ``.gz``, ``.npy`` or ``file.npz:key``), or the numbers themselves."""
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$", max_length=60)]
 Priors = Mapping[str, Prior | float]
-GIVEN_ROWS = "given rows"
-"""The key under which a point may carry the result of each block's ``model``, so that it is not called."""
 
 
 class Panel(NamedTuple):
@@ -50,7 +53,7 @@ class Panel(NamedTuple):
     model: Floats
 
 
-class Block(NamedTuple):
+class SampleData(NamedTuple):
     """One galaxy sample's data before any cut, and the model of what is kept.
 
     Attributes
@@ -68,41 +71,49 @@ class Block(NamedTuple):
     keep: NDArray[np.bool_]
     inputs: list[str]
     linear: list[str]
-    model: Callable[[Point], Array]
+    model: Prediction
 
 
-class Bound(NamedTuple):
-    """A likelihood tied to a theory.
+class LikelihoodTerm(NamedTuple):
+    """A likelihood as functions of a `Cosmology`, which holds the nuisance parameters too.
 
     Attributes
     ----------
     log_prior
         Any prior that couples nuisance parameters.
     recover
-        Maps a point and a random key to a draw of the parameters that were marginalised analytically.
+        Maps a cosmology and a random key to a draw of the parameters that were marginalised analytically.
+    undeclared
+        Users' functions, whose needs are known only once they have been called.
     """
 
-    log_likelihood: Callable[[Point], Array]
-    panels: Callable[[Point], list[Panel]]
-    log_prior: Callable[[Point], Array] = lambda point: 0.0
-    recover: Callable[[Point, Array], dict[str, Array]] = lambda point, key: {}
-    blocks: Sequence[Block] = ()
+    log_likelihood: Callable[[Cosmology], Array]
+    panels: Callable[[Cosmology], list[Panel]] = lambda cosmology: []
+    log_prior: Callable[[Cosmology], Array] = lambda cosmology: 0.0
+    recover: Callable[[Cosmology, Array], dict[str, Array]] = lambda cosmology, key: {}
+    samples: Sequence[SampleData] = ()
+    undeclared: Sequence[Callable[[Cosmology], Array]] = ()
 
 
 class Likelihood(Section):
-    """Data and their model. Likelihoods add with ``+``, and calling one with a point gives ln L."""
+    """Data and their model. Likelihoods and plain functions add with ``+``, and calling one with a point gives ln L."""
 
     label: ClassVar[str] = ""
+    """Its name in an analysis file."""
     skies: ClassVar[frozenset[str]] = frozenset()
     """The patches of sky that a CMB data set covers."""
     measures_tau: ClassVar[bool] = False
 
-    def bind(self, theory: Theory) -> Bound:
-        """Fold what can be folded, and return the functions of a point."""
+    def bind(self, supplier: Supplier) -> LikelihoodTerm:
+        """Read the data, ask the supplier for the predictions, and return ln L as a function of the cosmology."""
         raise NotImplementedError
 
     def priors(self) -> Priors:
         """Return the default priors of the nuisance parameters, and any on τ."""
+        return {}
+
+    def marginalised_priors(self) -> dict[str, Prior]:
+        """Return the priors of the parameters that are integrated out."""
         return {}
 
     def coverage(self) -> dict[str, tuple[float, float]]:
@@ -113,48 +124,81 @@ class Likelihood(Section):
         """Return the form of this likelihood that suits a joint fit."""
         return self
 
+    def entry(self) -> dict[str, Any]:
+        """Return this likelihood as an analysis file lists it."""
+        return {self.label: self.model_dump(exclude_unset=True)}
+
     @property
     def parts(self) -> tuple["Likelihood", ...]:
         """The likelihoods in this sum."""
         return (self,)
 
-    def __add__(self, other: "Likelihood") -> "Joint":
+    def __add__(self, other: Any) -> "Joint":
         """Return the joint likelihood."""
-        return Joint.of(*self.parts, *other.parts)
+        return Joint.of(self, other)
+
+    def __radd__(self, other: Any) -> "Joint":
+        """Return the joint likelihood."""
+        return Joint.of(other, self)
 
     @cached_property
-    def _with_shipped(self) -> Callable[[bool], Bound]:
-        """Binds a copy for each x64 setting, for the reason in `cosmoflash.core.tracing.afresh`."""
-        return cache(lambda x64: self.model_copy(deep=True).bind(Theory()))
+    def _on_shipped_emulators(self) -> "_Evaluator":
+        return _Evaluator(self, None)
 
-    def _evaluate(self, bound: Bound, point: Point) -> Any:
-        point = {name: value for name, value in self.priors().items() if not isinstance(value, Prior)} | dict(point)
-        if missing := [name for name in self.priors() if name not in point and name != "tau"]:
-            raise InputError(f"missing nuisance parameters: {', '.join(missing)}.")
-        if namespace_of(*point.values()) is not NUMPY:
-            value = bound.log_likelihood(point)
-            return jax.numpy.where(jax.numpy.isnan(value), -np.inf, value)
-        with jax.enable_x64(True):
-            return float(bound.log_likelihood(point))
-
-    def __call__(self, point: Point, /) -> Any:
-        """Return ln L, without priors, from the shipped emulators, for CAMB's parameter names and the nuisances."""
-        known = Theory().cosmology(point).keys() | self.priors().keys()
-        if unknown := [name for name in point if name not in known]:
-            raise InputError(
-                f"unknown parameters {', '.join(unknown)}; "
-                f"a likelihood takes CAMB's names and {', '.join(self.priors())}."
-            )
-        x64 = jax.enable_x64.value or namespace_of(*point.values()) is NUMPY
-        return self._evaluate(self._with_shipped(x64), point)
+    def __call__(self, point: Mapping[str, Any], /) -> Any:
+        """Return ln L, without priors, from the shipped emulators, for the cosmological and nuisance parameters."""
+        return self._on_shipped_emulators(point)
 
     def at_spectra(self, spectra: Mapping[str, Floats], /, **nuisances: float) -> Any:
         """Return ln L for given CMB spectra, indexed by ℓ from 0, as ``ell_factor=True`` gives them."""
-        return self._evaluate(self.bind(GivenSpectra(spectra)), nuisances)
+        return _Evaluator(self, spectra).evaluate(nuisances)[0]
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle the settings, and not what was read or compiled."""
         return super().__getstate__() | {"__dict__": {name: getattr(self, name) for name in type(self).model_fields}}
+
+    def __deepcopy__(self, memo: Any = None) -> Any:
+        """Copy the settings, and not what was read or compiled."""
+        fresh = type(self).__new__(type(self))
+        fresh.__setstate__(self.__getstate__())
+        return Section.__deepcopy__(fresh, memo)
+
+
+class _Evaluator(TwoPrecisions):
+    """A likelihood on the shipped emulators, or on given spectra."""
+
+    def __init__(self, likelihood: Likelihood, spectra: Mapping[str, Floats] | None) -> None:
+        self.likelihood, self.spectra = likelihood, spectra
+        self.supplier = Emulated(Emulators()) if spectra is None else FixedSpectra(spectra)
+        self.term = likelihood.bind(self.supplier)
+        self.supplier.emulators.settle_background()
+
+    def __reduce__(self) -> Any:
+        return _Evaluator, (self.likelihood, self.spectra)
+
+    def evaluate(self, point: Mapping[str, Any]) -> tuple[Any, set[str]]:
+        """Return ln L, and the names that were read."""
+        priors = self.likelihood.priors()
+        point = {name: value for name, value in priors.items() if not isinstance(value, Prior)} | dict(point)
+        if missing := [name for name in priors if name not in point and name not in parameters.NAMES]:
+            raise InputError(f"missing nuisance parameters: {', '.join(missing)}.")
+        cosmology = Cosmology.of_point(point, self.supplier)
+        if namespace_of(*point.values()) is not NUMPY:
+            value = self.term.log_likelihood(cosmology)
+            return jax.numpy.where(jax.numpy.isnan(value), -np.inf, value), cosmology.read
+        with jax.enable_x64(True):
+            return float(self.term.log_likelihood(cosmology)), cosmology.read
+
+    def __call__(self, point: Mapping[str, Any]) -> Any:
+        evaluator = self if namespace_of(*point.values()) is NUMPY else self.in_jax_precision()
+        further = [name for name in point if name not in parameters.NAMES and name not in self.likelihood.priors()]
+        if not further or self.term.undeclared:
+            value, read = evaluator.evaluate(point)
+            if not (further := [name for name in further if name not in read]):
+                return value
+        known = ", ".join(name for name in self.likelihood.priors() if name not in parameters.NAMES) or "none"
+        advice = parameters.advice_on(further[0], self.likelihood.priors()) or f"its nuisance parameters are {known}."
+        raise InputError(f"this likelihood reads no parameter {', '.join(further)}; {advice}")
 
 
 def _refuse_overlap(one: Likelihood, other: Likelihood) -> None:
@@ -168,7 +212,7 @@ def _refuse_overlap(one: Likelihood, other: Likelihood) -> None:
                 "so they are not independent; cut them apart with lmin, lmax or spectra."
             )
     if type(one) is type(other) and repr(one) == repr(other):
-        raise InputError(f"{one.label} is in the analysis twice.")
+        raise InputError(f"{one.label or 'a function'} is in the analysis twice.")
 
 
 class Joint(Likelihood):
@@ -177,11 +221,16 @@ class Joint(Likelihood):
     members: tuple[Likelihood, ...] = ()
 
     @classmethod
-    def of(cls, *members: Likelihood) -> "Joint":
-        """Return the sum, unless two members count the same modes."""
+    def of(cls, *terms: Any) -> "Joint":
+        """Return the sum of likelihoods and of functions of a cosmology, unless two count the same modes."""
+        from cosmoflash.inference.likelihoods.function import from_function
+
+        members = [
+            part for term in terms for part in (term if isinstance(term, Likelihood) else from_function(term)).parts
+        ]
         for pair in combinations(members, 2):
             _refuse_overlap(*pair)
-        return cls(members=members)
+        return cls(members=tuple(members))
 
     @property
     def parts(self) -> tuple[Likelihood, ...]:
@@ -199,17 +248,22 @@ class Joint(Likelihood):
             if name != "tau" or not any(member.measures_tau for member in self.members)
         }
 
-    def bind(self, theory: Theory) -> Bound:
+    def marginalised_priors(self) -> dict[str, Prior]:
+        """Return those of every member."""
+        return {name: prior for member in self.members for name, prior in member.marginalised_priors().items()}
+
+    def bind(self, supplier: Supplier) -> LikelihoodTerm:
         """Bind every member."""
-        bound = [member.among(self.members).bind(theory) for member in self.members]
-        return Bound(
-            lambda point: sum((own.log_likelihood(point) for own in bound), 0.0),
-            lambda point: [panel for own in bound for panel in own.panels(point)],
-            lambda point: sum((own.log_prior(point) for own in bound), 0.0),
-            lambda point, key: {
+        terms = [member.among(self.members).bind(supplier) for member in self.members]
+        return LikelihoodTerm(
+            lambda cosmology: sum((term.log_likelihood(cosmology) for term in terms), 0.0),
+            lambda cosmology: [panel for term in terms for panel in term.panels(cosmology)],
+            lambda cosmology: sum((term.log_prior(cosmology) for term in terms), 0.0),
+            lambda cosmology, key: {
                 name: value
-                for i, own in enumerate(bound)
-                for name, value in own.recover(point, jax.random.fold_in(key, i)).items()
+                for place, term in enumerate(terms)
+                for name, value in term.recover(cosmology, jax.random.fold_in(key, place)).items()
             },
-            [block for own in bound for block in own.blocks],
+            [sample for term in terms for sample in term.samples],
+            [function for term in terms for function in term.undeclared],
         )

@@ -6,11 +6,19 @@ from typing import Any
 import numpy as np
 
 from cosmoflash.core.portable import Array, Floats, Namespace
-from cosmoflash.observables import expansion, names
+from cosmoflash.observables import expansion
 from cosmoflash.observables.background import reionization_features
-from cosmoflash.observables.expansion import EARLY, GROWTH, Cosmos
+from cosmoflash.observables.expansion import EARLY, GROWTH, BackgroundModel
+from cosmoflash.parameters import STAND_INS
 from cosmoflash.training.dataset import Table
-from cosmoflash.training.schemes.base import Lesson, PhysicalScheme, Residual, Scheme, require_outputs, row_by_row
+from cosmoflash.training.schemes.base import (
+    PhysicalScheme,
+    Residual,
+    Scheme,
+    TrainingTarget,
+    require_outputs,
+    row_by_row,
+)
 
 _NUMBERS = ("rdrag", "thetastar", "cosmomc_theta", "zstar", "zdrag", "YHe", "age", "zrei")
 _ALLOWED_EARLY = (2e-5, 0.2, 2e-5, 0.2, 4e-5, 0.1, 0.1, 5e-5)
@@ -31,17 +39,17 @@ class BackgroundScheme(PhysicalScheme):
 
     def description(self) -> dict[str, Any]:
         """Return the file's description."""
-        self.attributes |= {"species": self._species, "stand_ins": list(names.STAND_INS)}
+        self.attributes |= {"species": self._species, "stand_ins": list(STAND_INS)}
         return Scheme.description(self)
 
     @property
     def _species(self) -> int:
         return int(self.recipe.solver.settings.get("num_massive_neutrinos", 1))
 
-    def lessons(self, table: Table) -> Iterator[Lesson]:
+    def targets(self, table: Table) -> Iterator[TrainingTarget]:
         """Yield what each network learns."""
         require_outputs(table, *_NUMBERS, *GROWTH)
-        cosmos = Cosmos(float(self._species), *expansion.quadratures(), None, None)  # type: ignore[arg-type]
+        cosmos = BackgroundModel(float(self._species), *expansion.quadratures(), None, None)  # type: ignore[arg-type]
 
         def with_parts(function: Any) -> Any:
             return self.over_rows(
@@ -49,11 +57,11 @@ class BackgroundScheme(PhysicalScheme):
             )
 
         def geometry(xp: Namespace, theta: Array, parts: Any, z: Array) -> Array:
-            distance = z * expansion.distance_over_z(xp, cosmos, parts, z)
+            distance = z * expansion.radial_distance_over_z(xp, cosmos, parts, z)
             return xp.array(
                 (
                     distance,
-                    distance - expansion.sight_distance(xp, cosmos, parts),
+                    distance - expansion.radial_distance_to_recombination(xp, cosmos, parts),
                     expansion.neutrinos(xp, cosmos.species, theta)[2],
                 )
             )
@@ -68,7 +76,7 @@ class BackgroundScheme(PhysicalScheme):
         targets["ln_rstar_mc"] = np.log(runs.outputs["cosmomc_theta"] * distance)
 
         features = with_parts(lambda xp, theta, parts, z: expansion.early_features(xp, theta, parts))
-        yield Lesson(
+        yield TrainingTarget(
             "early",
             features,
             np.stack([targets[name] for name in EARLY], 1)[..., None],
@@ -77,13 +85,13 @@ class BackgroundScheme(PhysicalScheme):
             first,
         )
         features = with_parts(lambda xp, theta, parts, z: reionization_features(xp, theta, parts))
-        yield Lesson(
+        yield TrainingTarget(
             "reionization", features, np.log(runs.outputs["zrei"])[:, None, None], np.array([[1e-3]]), "none", first
         )
         features = with_parts(lambda xp, theta, parts, z: expansion.late_features(xp, cosmos, theta, parts, z))
         logs = np.log(np.stack([table.outputs[name] for name in GROWTH], 1))[..., None]
         logs[:, :3] -= 0.5 * table.parameters["logA"][:, None, None]
-        yield Lesson("growth", features, logs, np.full((len(GROWTH), 1), _ALLOWED_GROWTH), "none")
+        yield TrainingTarget("growth", features, logs, np.full((len(GROWTH), 1), _ALLOWED_GROWTH), "none")
 
     def residuals(self, emulator: Any, table: Table, noise: Floats | None) -> Iterator[Residual]:
         """Yield the relative error of each output."""

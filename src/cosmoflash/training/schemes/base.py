@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Array, Floats, Namespace
-from cosmoflash.observables import names
-from cosmoflash.observables.camb_names import CAMB_ACCURACY
+from cosmoflash.cosmology.camb_settings import RESOLUTION, reach_of_setting
 from cosmoflash.observables.loading import load
 from cosmoflash.observables.physical import BACKGROUND_HEADS, W_PLUS_WA
+from cosmoflash.parameters import COSMOLOGY, DEFAULTS, STAND_INS, UNITS, Reach
 from cosmoflash.training.dataset import Table
 from cosmoflash.training.designs import Columns
 from cosmoflash.training.recipe import Recipe
@@ -22,7 +22,7 @@ _CHUNK = 8192
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingTarget:
     """What one network learns.
 
     Attributes
@@ -83,7 +83,7 @@ class Scheme:
             "wa" not in self.recipe.parameters
         )
 
-    def lessons(self, table: Table) -> Iterator[Lesson]:
+    def targets(self, table: Table) -> Iterator[TrainingTarget]:
         """Yield what each network learns."""
         raise NotImplementedError
 
@@ -95,7 +95,7 @@ class Scheme:
         """Return the file's description, without its accuracy."""
         recipe = self.recipe
         box = {
-            name: {"low": low, "high": high, "unit": names.UNITS.get(name, "")}
+            name: {"low": low, "high": high, "unit": UNITS.get(name, "")}
             for name, (low, high) in recipe.parameters.items()
         }
         return {
@@ -152,8 +152,6 @@ class PhysicalScheme(Scheme):
     default_base = "background"
     inherited: tuple[str, ...] = BACKGROUND_HEADS
     needs: tuple[str, ...] = ("ombh2", "omch2", "H0", "logA", "ns", "z")
-    harmless: tuple[str, ...] = ()
-    """Further parameters that leave the acoustic angle and omegam as the built-in background has them."""
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
@@ -171,7 +169,7 @@ class PhysicalScheme(Scheme):
             )
         if recipe.covariance and recipe.model != "cmb":
             raise InputError("`covariance` works with the models cmb, plain and plain-cmb.")
-        self.extras = [name for name in recipe.parameters if name not in (*names.COSMOLOGY, "z", "f")]
+        self.extras = [name for name in recipe.parameters if name not in (*COSMOLOGY, "z", "f")]
 
     @cached_property
     def base(self) -> Any:
@@ -181,30 +179,27 @@ class PhysicalScheme(Scheme):
     def _stand_ins(self) -> list[str]:
         """Return the stand-ins that the built-in background solves rightly for this recipe's physics."""
         recipe, box = self.recipe, self.base.background.stored
-        own_physics = recipe.solver.settings.keys() - ACCURACY_SETTINGS - {"smoothing"}
+        physics = recipe.solver.settings.keys() - RESOLUTION - {"smoothing"}
         changed = {
             *self.extras,
-            *own_physics,
-            *(
-                name
-                for name, value in recipe.fixed.items()
-                if name not in names.COSMOLOGY and value != names.DEFAULTS.get(name)
-            ),
+            *physics,
+            *(name for name, value in recipe.fixed.items() if name not in COSMOLOGY and value != DEFAULTS.get(name)),
         }
         ranges = {name: (value, value) for name, value in recipe.fixed.items()} | recipe.parameters
         covered = all(
             box[name].low <= low and high <= box[name].high
             for name, (low, high) in ranges.items()
-            if name in names.COSMOLOGY and name != "logA"
+            if name in COSMOLOGY and name != "logA"
         )
         if (
             ":" in recipe.solver.name
             or recipe.solver.name.startswith(("class", "cobaya"))
             or not covered
-            or changed - set(self.harmless)
+            or any(reach_of_setting(name) == Reach.GEOMETRY for name in changed)
         ):
             return []
-        return [name for name in names.STAND_INS if name != "sigma8" or not changed]
+        grows_alike = all(reach_of_setting(name) == Reach.CMB or name.startswith("HMCode") for name in changed)
+        return [name for name in STAND_INS if name != "sigma8" or grows_alike]
 
     def description(self) -> dict[str, Any]:
         """Return the file's description, and take over the base's networks."""
@@ -226,10 +221,8 @@ class PhysicalScheme(Scheme):
         compiled = jax.jit(jax.vmap(lambda row: function(JAX, row[:-1], row[-1])))
 
         def apply(columns: Columns) -> Floats:
-            given: dict[str, Any] = names.DEFAULTS | {"tau": 0.06, "z": 0.0} | self.recipe.fixed | columns
-            rows = np.stack(
-                np.broadcast_arrays(*(given[name] for name in (*names.COSMOLOGY, *self.extras, "z"))), axis=1
-            )
+            given: dict[str, Any] = DEFAULTS | {"tau": 0.06, "z": 0.0} | self.recipe.fixed | columns
+            rows = np.stack(np.broadcast_arrays(*(given[name] for name in (*COSMOLOGY, *self.extras, "z"))), axis=1)
             with jax.enable_x64(True):
                 return np.concatenate(
                     [
@@ -239,7 +232,3 @@ class PhysicalScheme(Scheme):
                 )
 
         return apply
-
-
-ACCURACY_SETTINGS = {*CAMB_ACCURACY, "lmax", "linear", "weights", "k"}
-"""Solver settings that change no physics."""

@@ -11,12 +11,11 @@ from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Dense, Floats
 from cosmoflash.observables import cmb
 from cosmoflash.observables.multipoles import SPECTRA
-from cosmoflash.observables.names import SPECTRAL_EXTRAS
 from cosmoflash.training.compression import smooth_fit
 from cosmoflash.training.dataset import Table
 from cosmoflash.training.designs import Columns
 from cosmoflash.training.recipe import Recipe
-from cosmoflash.training.schemes.base import Lesson, PhysicalScheme, Residual, require_outputs
+from cosmoflash.training.schemes.base import PhysicalScheme, Residual, TrainingTarget, require_outputs
 from cosmoflash.training.schemes.cmb_errors import cmb_residuals, tighter_for_covariance
 
 DIRECT = 30
@@ -120,7 +119,6 @@ class CMBScheme(PhysicalScheme):
     """One network for all five spectra."""
 
     needs = ("ombh2", "omch2", "H0", "logA", "ns", "tau")
-    harmless = SPECTRAL_EXTRAS
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
@@ -179,7 +177,7 @@ class CMBScheme(PhysicalScheme):
         self.attributes["direct"] = DIRECT
         return knot_ell, smooth
 
-    def lessons(self, table: Table) -> Iterator[Lesson]:
+    def targets(self, table: Table) -> Iterator[TrainingTarget]:
         """Yield what the network learns."""
         require_outputs(table, "ell", *SPECTRA)
         knot_ell, smooth = self._linear_steps(table)
@@ -210,7 +208,7 @@ class CMBScheme(PhysicalScheme):
         reached = (places < cmb.frame_position(np, where[0][-1], where[1][-1], angles)[:, None] + 1).mean(axis=0)
         frame_ell = np.interp(places, warp(ell), ell)
         allowed = _allowed(frame_ell) * tighter_for_covariance(self.recipe, table, frame_ell) / (reached + 0.01) ** 2
-        yield Lesson(
+        yield TrainingTarget(
             "spectra", self.features, curves, allowed, "separate", cuts=tuple(cut for cut in _CUTS if cut < size - 64)
         )
 

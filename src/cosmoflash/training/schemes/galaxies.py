@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import NUMPY, Array, Dense, Floats, Namespace
-from cosmoflash.observables import expansion, frame, matter, names, real_space, tables
+from cosmoflash.observables import expansion, frame, inputs, matter, real_space, tables
 from cosmoflash.observables.frame import Frame
 from cosmoflash.observables.physical import BACKGROUND_HEADS
-from cosmoflash.observables.real_space import HYBRID_RULER
+from cosmoflash.observables.real_space import HYBRID_R_DRAG
 from cosmoflash.observables.terms import loop_weights, real_space_spectra
+from cosmoflash.parameters import Reach
 from cosmoflash.training.dataset import Table
 from cosmoflash.training.designs import Columns
 from cosmoflash.training.recipe import Recipe
-from cosmoflash.training.schemes.base import Lesson, Residual, require_outputs
+from cosmoflash.training.schemes.base import Residual, TrainingTarget, require_outputs
 from cosmoflash.training.schemes.matter import MatterScheme, into_frame
 
 RANDOM_BIAS = {"b1": (0, 2), "b2": (-2, 2), "bs": (-2, 2), "b3": (-1, 1), "sn0": (0, 2000), "sn2": (-5000, 5000)}
@@ -44,7 +45,7 @@ class CLEFTScheme(MatterScheme):
 
     default_base = "matter"
     inherited: tuple[str, ...] = (*BACKGROUND_HEADS, "linear.")
-    bias: tuple[str, ...] = names.CLEFT_BIAS
+    bias: tuple[str, ...] = inputs.CLEFT_BIAS
     k_range = (1e-3, 1.0)
     table_k_range = (1e-3, 1.0)
     shape = Frame(3.5, 1.2, 50.0, 1 / 1.5, 0.0)
@@ -66,6 +67,10 @@ class CLEFTScheme(MatterScheme):
             raise InputError(
                 f"a {recipe.model} recipe cannot add the parameters {', '.join(self.extras)}; use `model: plain`."
             )
+        for name, value in recipe.fixed.items():
+            held = self.base.stored.get(name) or inputs.unmodelled(Reach.MATTER, galaxies=True).get(name)
+            if name != "f" and not (held and held.low <= value <= held.high):
+                raise InputError(f"{name} = {value:g} is not modelled by the emulator that this recipe builds on.")
         cosmos = self.base.cosmos
         self._sigma8_cb = self.of_state(
             lambda xp, theta, parts, x, z: expansion.growth(xp, cosmos, theta, x)[expansion.SIGMA8_CB]
@@ -96,16 +101,16 @@ class CLEFTScheme(MatterScheme):
 
         return features
 
-    def table_lesson(self, table: Table, ratios: Floats, features: Any) -> Lesson:
-        """Return the lesson of tables with the shape ``(rows, tables, ..., len(k))``."""
+    def table_target(self, table: Table, ratios: Floats, features: Any) -> TrainingTarget:
+        """Return the target of tables with the shape ``(rows, tables, ..., len(k))``."""
         self.attributes |= {"k_range": self.k_range, "table_k_range": self.table_k_range}
         own, size = self.frame(self.shape, self.table_k_range, "table_frame")
-        rulers = self.rulers(table.parameters)
-        curves = into_frame(own, size, table.grids["k"], rulers, ratios, order=5)
+        r_drags = self.r_drags(table.parameters)
+        curves = into_frame(own, size, table.grids["k"], r_drags, ratios, order=5)
         k = np.array(
             [
-                frame.wavenumbers(own, np.arange(size) - 1.0, ruler)
-                for ruler in np.quantile(rulers, np.linspace(0, 1, 9))
+                frame.wavenumbers(own, np.arange(size) - 1.0, r_drag)
+                for r_drag in np.quantile(r_drags, np.linspace(0, 1, 9))
             ]
         )
         large_scales = 1 / (1 + (1.2 * self.converged_from / k) ** 4)  # white noise over P_lin grows there
@@ -122,7 +127,9 @@ class CLEFTScheme(MatterScheme):
         self.tensors["tree"] = tree
         self.attributes["loop_scale"] = self.loop_scale
         curves /= (floor + loops * x[:, -2] ** 2)[:, None, None]
-        return Lesson("tables", features, curves, allowed * (2.5 if loops else 1), "shared", further_basis=powers)
+        return TrainingTarget(
+            "tables", features, curves, allowed * (2.5 if loops else 1), "shared", further_basis=powers
+        )
 
     def tree(self) -> Floats:
         """Return Kaiser's tables over P_lin, as the factors of each power of f, table and power of µ²."""
@@ -132,11 +139,11 @@ class CLEFTScheme(MatterScheme):
             tree[range(2), 1, range(2)], tree[0, 2, 0] = 2, 1
         return tree
 
-    def lessons(self, table: Table) -> Iterator[Lesson]:
+    def targets(self, table: Table) -> Iterator[TrainingTarget]:
         """Yield what the network learns."""
         require_outputs(table, "k", "tables")
         self.attributes |= {"frame": self.base.attributes["frame"], "mu": list(table.grids.get("mu", ()))}
-        yield self.table_lesson(table, table.outputs["tables"], self._features())
+        yield self.table_target(table, table.outputs["tables"], self._features())
 
     def combine(self, terms: Floats, k: Floats, bias: Columns) -> Floats:
         """Return the spectra, shape ``(draws, 3, len(k))``, from a run's exact tables."""
@@ -178,7 +185,7 @@ class RSDScheme(CLEFTScheme):
     """The same, at five angles and with f as an input."""
 
     needs = (*CLEFTScheme.needs, "f")
-    bias: tuple[str, ...] = names.RSD_BIAS
+    bias: tuple[str, ...] = inputs.RSD_BIAS
     k_range = (1e-3, 0.5)
     table_k_range = (5e-4, 0.5)
     shape = Frame(3.0, 1.15, 45.0, 1 / 0.75, 0.0)
@@ -190,7 +197,7 @@ class RSDScheme(CLEFTScheme):
     def combine(self, terms: Floats, k: Floats, bias: Columns) -> Floats:
         """Return the multipoles, shape ``(draws, 3, len(k))``, from a run's exact terms."""
         return np.tensordot(
-            np.column_stack([loop_weights(bias), *(bias[name] for name in names.RSD_BIAS[4:])]), terms, 1
+            np.column_stack([loop_weights(bias), *(bias[name] for name in inputs.RSD_BIAS[4:])]), terms, 1
         )
 
     def predict(self, emulator: Any, point: dict[str, Any], k: Floats, z: float) -> Floats:
@@ -203,7 +210,7 @@ class RSDScheme(CLEFTScheme):
 class ReconScheme(RSDScheme):
     """The first six tables of `rsd`, with B1 and F in the places of b1 and b2."""
 
-    bias = names.RECON_BIAS
+    bias = inputs.RECON_BIAS
     loop_scale = (1.0, 0.0)
     converged_from = 0.0
     shape = Frame(3.0, 1.3, 60.0, 1 / 0.75, 0.0)
@@ -218,7 +225,7 @@ class HEFTScheme(CLEFTScheme):
 
     default_base = "background-3nu"
     inherited = BACKGROUND_HEADS
-    bias = names.HEFT_BIAS
+    bias = inputs.HEFT_BIAS
     loop_scale = (1.0, 0.0)
     shape = Frame(29.0, 0.0, 1.0, 0.0, 0.0)  # a little finer than Aemulus-ν's own grid
     fully_weighted = 1.0
@@ -229,16 +236,16 @@ class HEFTScheme(CLEFTScheme):
         """Return which points obey the limit on w."""
         return MatterScheme.admits(self, points, widened)
 
-    def rulers(self, parameters: Columns) -> Floats:
+    def r_drags(self, parameters: Columns) -> Floats:
         """Return the one length that sets the frame."""
-        return np.full(len(parameters["z"]), HYBRID_RULER)
+        return np.full(len(parameters["z"]), HYBRID_R_DRAG)
 
-    def lessons(self, table: Table) -> Iterator[Lesson]:
+    def targets(self, table: Table) -> Iterator[TrainingTarget]:
         """Yield what the two networks learn."""
         require_outputs(table, "k", "terms")
         terms = table.outputs["terms"]
         features = self.of_state(lambda xp, theta, parts, x, z: matter.whole_features(xp, x, theta))
         self.tensors["amplitude"] = np.zeros((1, 1))
-        whole, _ = self.linear_lesson(table, np.log(terms[:, :1]), self.shape, _ERROR, self.k_range)
+        whole, _ = self.linear_target(table, np.log(terms[:, :1]), self.shape, _ERROR, self.k_range)
         yield replace(whole, name="whole", features=features)
-        yield self.table_lesson(table, terms / terms[:, :1], features)
+        yield self.table_target(table, terms / terms[:, :1], features)

@@ -14,13 +14,13 @@ from cosmoflash.observables.matter import KINDS
 from cosmoflash.training.compression import smooth_fit
 from cosmoflash.training.dataset import Table
 from cosmoflash.training.designs import Columns
-from cosmoflash.training.schemes.base import Lesson, PhysicalScheme, Residual, require_outputs, row_by_row
+from cosmoflash.training.schemes.base import PhysicalScheme, Residual, TrainingTarget, require_outputs, row_by_row
 
-_RULER_MARGIN = 1.06
+_R_DRAG_MARGIN = 1.06
 _CORNERS_OF = ("ombh2", "omch2", "H0", "nnu")
 
 
-def into_frame(own: Frame, size: int, k: Floats, rulers: Floats, values: Floats, *, order: int = 3) -> Floats:
+def into_frame(own: Frame, size: int, k: Floats, r_drags: Floats, values: Floats, *, order: int = 3) -> Floats:
     """Return the spline coefficients of ``values``, shape ``(rows, ..., len(k))``, in each row's frame.
 
     Beyond the ends of ``k``, a curve goes on with the slope in ln k that it has there, and the curvature fades.
@@ -28,9 +28,9 @@ def into_frame(own: Frame, size: int, k: Floats, rulers: Floats, values: Floats,
     result = np.empty((*values.shape[:-1], size))
     places = np.linspace(0, size - 3, 3 * size)
     log_k = np.log(k)
-    for ruler in np.unique(rulers):
-        rows = rulers == ruler
-        wanted = np.log(frame.wavenumbers(own, places, ruler))
+    for r_drag in np.unique(r_drags):
+        rows = r_drags == r_drag
+        wanted = np.log(frame.wavenumbers(own, places, r_drag))
         inside, step = np.clip(wanted, log_k[0], log_k[-1]), 0.25
         curve = make_interp_spline(log_k, np.eye(len(k)), k=order, axis=-1)
         samples, beyond = curve(inside), wanted - inside
@@ -63,7 +63,6 @@ def _switch(k: Floats, log_power: Floats, boosted: NDArray[np.bool_], highest: f
 class MatterScheme(PhysicalScheme):
     """Three networks."""
 
-    harmless = ("nrun", "nrunrun")
     k_range = (1e-4, 10.0)
 
     def of_state(self, function: Callable[..., Array]) -> Callable[[Columns], Floats]:
@@ -76,9 +75,9 @@ class MatterScheme(PhysicalScheme):
 
         return self.over_rows(row)
 
-    def rulers(self, parameters: Columns) -> Floats:
+    def r_drags(self, parameters: Columns) -> Floats:
         """Return each row's sound horizon in Mpc/h."""
-        return self.of_state(lambda xp, theta, parts, x, z: matter.ruler_of(xp, self.base.cosmos, theta, parts))(
+        return self.of_state(lambda xp, theta, parts, x, z: matter.r_drag_of(xp, self.base.cosmos, theta, parts))(
             parameters
         ).round(9)
 
@@ -86,42 +85,42 @@ class MatterScheme(PhysicalScheme):
         """Return a frame that spans a range of k at every corner of the box, and its number of knots."""
         box = self.recipe.parameters
         corners = np.meshgrid(*(box[name] if name in _CORNERS_OF else [0.5 * sum(box[name])] for name in box))
-        rulers = self.rulers({name: corner.ravel() for name, corner in zip(box, corners, strict=True)})
-        low = frame.position(np, shape, np.array(k_range[0]), rulers.min() / _RULER_MARGIN)
-        high = frame.position(np, shape, np.array(k_range[1]), rulers.max() * _RULER_MARGIN)
+        r_drags = self.r_drags({name: corner.ravel() for name, corner in zip(box, corners, strict=True)})
+        low = frame.position(np, shape, np.array(k_range[0]), r_drags.min() / _R_DRAG_MARGIN)
+        high = frame.position(np, shape, np.array(k_range[1]), r_drags.max() * _R_DRAG_MARGIN)
         shape = shape._replace(origin=float(low))
         self.attributes[key] = list(shape)
         return shape, int(high - low) + 4
 
-    def linear_lesson(
+    def linear_target(
         self, table: Table, logs: Floats, shape: Frame, allowed: float, k_range: tuple[float, float]
-    ) -> tuple[Lesson, Floats]:
-        """Return the lesson of the first curves in ``logs``, and the frame's coefficients of any others."""
-        rulers, k = self.rulers(table.parameters), table.grids["k"]
+    ) -> tuple[TrainingTarget, Floats]:
+        """Return the target of the first curves in ``logs``, and the frame's coefficients of any others."""
+        r_drags, k = self.r_drags(table.parameters), table.grids["k"]
         self.attributes["k_range"] = k_range
-        curves = into_frame(*self.frame(shape, k_range, "frame"), k, rulers, logs)
+        curves = into_frame(*self.frame(shape, k_range, "frame"), k, r_drags, logs)
         given: dict[str, Any] = self.recipe.fixed | table.parameters
-        linear = curves[:, :2] - (3 * np.log(rulers) + given["logA"])[:, None, None]
+        linear = curves[:, :2] - (3 * np.log(r_drags) + given["logA"])[:, None, None]
         features = self.of_state(lambda xp, theta, parts, x, z: matter.with_extras(xp, x, theta, len(self.extras)))
-        return Lesson("linear", features, linear, self.allowed(rulers, allowed, linear.shape), "separate"), curves[
-            :, 2:
-        ]
+        return TrainingTarget(
+            "linear", features, linear, self.allowed(r_drags, allowed, linear.shape), "separate"
+        ), curves[:, 2:]
 
-    def allowed(self, rulers: Floats, error: float, size: tuple[int, ...]) -> Floats:
+    def allowed(self, r_drags: Floats, error: float, size: tuple[int, ...]) -> Floats:
         """Return the error allowed at each knot, which grows where few cosmologies reach."""
         own, places = Frame(*self.attributes["frame"]), np.arange(size[2]) - 1.0
-        low, high = (frame.position(np, own, np.array(end), rulers)[:, None] for end in self.attributes["k_range"])
+        low, high = (frame.position(np, own, np.array(end), r_drags)[:, None] for end in self.attributes["k_range"])
         reached = ((low - 1.5 <= places) & (places <= high + 1.5)).mean(axis=0)
         return np.broadcast_to(error / np.sqrt(reached + 0.01), size[1:])
 
-    def lessons(self, table: Table) -> Iterator[Lesson]:
+    def targets(self, table: Table) -> Iterator[TrainingTarget]:
         """Yield what each network learns."""
         require_outputs(table, "k", *KINDS)
         logs = np.log(np.stack([table.outputs[kind] for kind in KINDS], axis=1))
         shape = Frame(5.0, 1.35, 55.0, 0.0, 0.0)
         logs[:, 2:] -= logs[:, :1]
         k = table.grids["k"]
-        linear, boosts = self.linear_lesson(
+        linear, boosts = self.linear_target(
             table, logs, shape, 4e-4, (max(self.k_range[0], float(k[0])), min(self.k_range[1], float(k[-1])))
         )
         yield linear
@@ -135,7 +134,7 @@ class MatterScheme(PhysicalScheme):
                 self.tensors[f"{kind}.switch"] = _switch(
                     table.grids["k"], logs[:, 0], boosted, self.attributes["k_range"][1]
                 )
-            yield Lesson(
+            yield TrainingTarget(
                 kind, features, boosts[boosted, place : place + 1], 2 * linear.allowed[:1], "separate", boosted
             )
 

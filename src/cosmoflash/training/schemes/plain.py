@@ -12,7 +12,7 @@ from cosmoflash.core.spline import chebyshev_band, lagrange_band
 from cosmoflash.observables.multipoles import SPECTRA
 from cosmoflash.training.dataset import Table
 from cosmoflash.training.designs import Columns
-from cosmoflash.training.schemes.base import Lesson, Residual, Scheme, require_outputs, sizes
+from cosmoflash.training.schemes.base import Residual, Scheme, TrainingTarget, require_outputs, sizes
 from cosmoflash.training.schemes.cmb_errors import cmb_residuals, sigmas
 from cosmoflash.training.schemes.covariance import chi_squared, conditional_errors
 
@@ -100,7 +100,7 @@ class PlainScheme(Scheme):
         size = np.where(logs, np.abs(flat), 1)
         return np.where(logs, np.log(size), flat), np.median(allowed / size, axis=0)
 
-    def lessons(self, table: Table) -> Iterator[Lesson]:
+    def targets(self, table: Table) -> Iterator[TrainingTarget]:
         """Yield what the network learns."""
         outputs, plan = self.chosen(table), self.recipe.network
         flat = np.hstack([values.reshape(len(table), -1) for values in outputs.values()])
@@ -124,7 +124,7 @@ class PlainScheme(Scheme):
         self.tensors |= {"scale": scale, "mean": mean}
         self.attributes["activation"] = plan.activation
         curves = ((values - mean) / scale)[:, None]
-        yield Lesson(
+        yield TrainingTarget(
             "outputs", self.features, curves, np.ones(curves.shape[1:]), "separate" if plan.basis == "pca" else "none"
         )
 

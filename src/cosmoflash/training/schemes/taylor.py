@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cosmoflash.core.errors import InputError
 from cosmoflash.training.dataset import Table
 from cosmoflash.training.designs import Columns, stencil_side
-from cosmoflash.training.schemes.base import Lesson
+from cosmoflash.training.schemes.base import TrainingTarget
 from cosmoflash.training.schemes.plain import PlainScheme
 
 
@@ -22,7 +22,7 @@ class TaylorScheme(PlainScheme):
         """Return that every point does, since a stencil has no holes."""
         return np.ones(len(next(iter(points.values()))), bool)
 
-    def lessons(self, table: Table) -> Iterator[Lesson]:
+    def targets(self, table: Table) -> Iterator[TrainingTarget]:
         """Store the series, and yield nothing."""
         recipe, size = self.recipe, len(self.recipe.parameters)
         name = next((name for name, region in recipe.design.items() if region.method == "stencil"), "")

@@ -46,13 +46,24 @@ def _adapted(function: Callable[..., Any]) -> Solve:
     return solve
 
 
+def _one_row(solver: Solve) -> Solve:
+    """Wrap a solver that has no fast parameters."""
+
+    def solve(slow: Mapping[str, float], fast: Mapping[str, Floats], **settings: Any) -> Mapping[str, Floats]:
+        if fast:
+            raise InputError(f"{', '.join(fast)} cannot be fast with this solver.")
+        return solver(slow, fast, **settings)
+
+    return solve
+
+
 def find_solver(name: str) -> Solve:
     """Return a built-in solver, or a user's ``module:function``."""
     if name in SOLVERS:
         module, function = SOLVERS[name].split(":")
         with needs_extra("train"):
             solver: Solve = getattr(importlib.import_module(f"{__name__}.{module}"), function)
-        return solver
+        return solver if module in ("camb", "classy", "cobaya", "aemulus") else _one_row(solver)
     module, _, function = name.partition(":")
     if not module or not function:
         raise InputError(f"the solver {name!r} is neither module:function nor one of {', '.join(SOLVERS)}.")

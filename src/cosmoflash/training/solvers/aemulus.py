@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Floats
-from cosmoflash.observables.names import amplitude_of
+from cosmoflash.parameters import DEFAULTS, Reach, amplitude_of, reach_of
 from cosmoflash.readers.folder import data_file
 
 WAVENUMBERS = np.geomspace(1e-3, 3.9355007545577743, 200)
@@ -41,6 +42,9 @@ def spectra(
     """Return the fifteen spectra in (Mpc/h)³, shape ``(rows, 15, len(k))``. ``z`` may be fast."""
     networks = _networks(weights)
     point: dict[str, Any] = {**slow, **fast}
+    for name in point.keys() - {"logA", "ns", "H0", "w", "ombh2", "omch2", "mnu", "z"}:
+        if reach_of(name) <= Reach.MATTER and np.any(point[name] != DEFAULTS.get(name)):
+            raise InputError(f"Aemulus-ν does not model {name}.")
     columns = (
         amplitude_of(slow["logA"]),
         *(point[name] for name in ("ns", "H0", "w", "ombh2", "omch2")),

@@ -7,36 +7,51 @@ import camb
 import numpy as np
 from scipy.interpolate import CubicSpline
 
+from cosmoflash import parameters
+from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Floats
+from cosmoflash.cosmology.camb_settings import non_linear_versions
 from cosmoflash.training.solvers.grids import cmb_multipoles, matter_wavenumbers
 
-HALOFIT_VERSIONS = {"halofit": "takahashi", "hmcode": "mead2020"}
+_PRIMORDIAL = ("logA", "ns", "nrun", "nrunrun")
+_HALO_MODEL = ("HMCode_logT_AGN", "HMCode_A_baryon", "HMCode_eta_baryon")
+_TENSORS = {"max_l_tensor": 3000, "max_eta_k_tensor": 6000}
 _DERIVATIVE_STEP = 0.01  # in ln a
 
 
 def camb_parameters(point: Mapping[str, float], **settings: Any) -> camb.CAMBparams:
     """Return CAMB's input for a cosmology in this package's names."""
-    values = dict(point)
+    values: dict[str, Any] = {}
+    for target, name in parameters.targets_of(point).items():
+        if name == parameters.BARYON_FRACTION or name in ("omegam", "sigma8"):
+            raise InputError(f"CAMB does not take {name}; give {target}.")
+        alias = parameters.ALIASES.get(name)
+        values[target if alias else name] = alias.convert(np, point[name]) if alias and alias.convert else point[name]
     if "logA" in values:
-        values["As"] = 1e-10 * np.exp(values.pop("logA"))
-    return camb.set_params(**values, **{"dark_energy_model": "ppf"} | settings)
+        values["As"] = parameters.amplitude_of(values.pop("logA"))
+    if twice := values.keys() & settings.keys():
+        raise InputError(f"{', '.join(twice)} is both a parameter and a setting of the solver.")
+    defaults = {"dark_energy_model": "ppf", "halofit_version": non_linear_versions(settings, values)["hmcode"]}
+    return camb.set_params(**values, **defaults | (_TENSORS if (values | settings).get("r") else {}) | settings)
 
 
 def cmb(slow: Mapping[str, float], fast: Mapping[str, Floats], **settings: Any) -> dict[str, Floats]:
-    """Return the lensed ℓ(ℓ+1)C_ℓ/2π in µK², and [ℓ(ℓ+1)]²C_ℓ/2π of the lensing potential."""
+    """Return the lensed ℓ(ℓ+1)C_ℓ/2π in µK², with any tensors, and [ℓ(ℓ+1)]²C_ℓ/2π of the lensing potential."""
+    if fast:
+        raise InputError(f"{', '.join(fast)} cannot be fast for CMB spectra, whose lensing needs a run of its own.")
     ell = cmb_multipoles(settings["lmax"])
     results = camb.get_results(camb_parameters(slow, **settings))
-    lensed = results.get_lensed_scalar_cls(ell[-1], CMB_unit="muK")[ell]
-    spectra = dict(zip(("tt", "ee", "bb", "te"), lensed.T, strict=True))
+    spectra = dict(zip(("tt", "ee", "bb", "te"), results.get_total_cls(ell[-1], CMB_unit="muK")[ell].T, strict=True))
     spectra["pp"] = results.get_lens_potential_cls(ell[-1])[ell, 0]
     return {name: spectrum[None] for name, spectrum in spectra.items()} | {"ell": ell.astype(float)}
 
 
 class Transfers:
-    """One CAMB run, from which spectra follow for any primordial amplitude and tilt."""
+    """One CAMB run, from which spectra follow for any primordial spectrum and any halo model."""
 
     def __init__(self, point: Mapping[str, float], redshifts: Sequence[float] | Floats, **settings: Any) -> None:
         self.redshifts = np.unique(np.append(redshifts, 0.0))
+        self.versions = non_linear_versions(settings, point)
         self.results = camb.get_transfer_functions(
             camb_parameters(point, redshifts=self.redshifts[::-1], WantCls=False, **settings)
         )
@@ -45,28 +60,28 @@ class Transfers:
         """Return where each redshift stands in this run's increasing list."""
         return np.searchsorted(self.redshifts, z)
 
-    def update(self, logA: float, ns: float, kind: str = "linear") -> None:
-        """Set the primordial spectrum, and the non-linear model if ``kind`` has one."""
-        parameters = self.results.Params
-        parameters.InitPower.As = 1e-10 * np.exp(logA)
-        parameters.InitPower.ns = ns
-        parameters.NonLinear = camb.model.NonLinear_pk if kind in HALOFIT_VERSIONS else camb.model.NonLinear_none
-        if kind in HALOFIT_VERSIONS:
-            parameters.NonLinearModel.set_params(halofit_version=HALOFIT_VERSIONS[kind])
+    def update(self, changes: Mapping[str, float], kind: str = "linear") -> None:
+        """Change parameters that need no new run, and set the non-linear model if ``kind`` has one."""
+        settings = self.results.Params
+        for name, value in changes.items():
+            if name == "logA":
+                name, value = "As", parameters.amplitude_of(value)
+            setattr(settings.NonLinearModel if name in _HALO_MODEL else settings.InitPower, name, value)
+        settings.NonLinear = camb.model.NonLinear_pk if kind in self.versions else camb.model.NonLinear_none
+        if kind in self.versions:
+            settings.NonLinearModel.halofit_version = self.versions[kind]  # `set_params` would reset the feedback
         self.results.calc_power_spectra()
 
-    def power(self, logA: float, ns: float, kind: str, k: Floats) -> Floats:
+    def power(self, changes: Mapping[str, float], kind: str, k: Floats) -> Floats:
         """Return P(k) in (Mpc/h)³, shape ``(n_redshifts, len(k))``."""
-        self.update(logA, ns, kind)
+        self.update(changes, kind)
         field = "delta_nonu" if kind == "linear_cb" else "delta_tot"
-        own_k, _, power = self.results.get_linear_matter_power_spectrum(
-            field, field, nonlinear=kind in HALOFIT_VERSIONS
-        )
-        return np.exp(CubicSpline(np.log(own_k), np.log(power), axis=1)(np.log(k)))
+        camb_k, _, power = self.results.get_linear_matter_power_spectrum(field, field, nonlinear=kind in self.versions)
+        return np.exp(CubicSpline(np.log(camb_k), np.log(power), axis=1)(np.log(k)))
 
-    def growth(self, logA: float, ns: float, z: Floats) -> dict[str, Floats]:
+    def growth(self, changes: Mapping[str, float], z: Floats) -> dict[str, Floats]:
         """Return σ8, fσ8, σ8,cb and d ln σ8,cb / d ln a. The run must hold ``stencil(z)``."""
-        self.update(logA, ns)
+        self.update(changes)
         cold = self.results.get_sigmaR(8.0, var1="delta_nonu", var2="delta_nonu")[::-1][self.index(stencil(z))]
         return {
             "sigma8_z": self.results.get_sigma8()[::-1][self.index(z)],
@@ -81,41 +96,57 @@ def stencil(z: Floats) -> Floats:
     return z + (1 + z) * np.expm1(_DERIVATIVE_STEP * np.arange(3))[:, None]
 
 
-def _rows(slow: Mapping[str, float], fast: Mapping[str, Floats]) -> tuple[dict[str, float], Floats, Floats]:
-    """Split a run into its transfer-function parameters, each row's z, and each row's (logA, ns)."""
-    both: dict[str, Any] = {**slow, **fast}
-    z, logA, ns = np.broadcast_arrays(*np.atleast_1d(both.pop("z"), both.pop("logA"), both.pop("ns")))
-    return {name: value for name, value in both.items() if name in slow}, z, np.c_[logA, ns]
+def _rows(
+    slow: Mapping[str, float], fast: Mapping[str, Floats]
+) -> tuple[dict[str, float], Floats, list[tuple[dict[str, float], Any]]]:
+    """Return a run's parameters, each row's z, and each set of other fast values with the rows that have it."""
+    if costly := fast.keys() - {"z", *_PRIMORDIAL, *_HALO_MODEL}:
+        raise InputError(f"{', '.join(costly)} cannot be fast, since each value needs a CAMB run of its own.")
+    z, *columns = np.broadcast_arrays(
+        np.atleast_1d(fast["z"] if "z" in fast else slow["z"]), *(fast[name] for name in fast if name != "z")
+    )
+    names, table = [name for name in fast if name != "z"], np.reshape(columns, (len(columns), len(z))).T
+    groups = [
+        (dict(zip(names, row, strict=True)), (table == row).all(axis=1))
+        for row in sorted(set(map(tuple, table.tolist())))
+    ]
+    return {name: value for name, value in slow.items() if name != "z"} | groups[0][0], z, groups
 
 
 def matter(slow: Mapping[str, float], fast: Mapping[str, Floats], **settings: Any) -> dict[str, Floats]:
-    """Return the four kinds of P(k) in (Mpc/h)³. ``z``, ``logA`` and ``ns`` may be fast."""
-    point, z, primordial = _rows(slow, fast)
+    """Return the four kinds of P(k) in (Mpc/h)³. ``z``, the primordial spectrum and the halo model may be fast."""
+    point, z, groups = _rows(slow, fast)
     transfers, k = Transfers(point, z, **settings), matter_wavenumbers()
-    spectra = {kind: np.empty((len(z), len(k))) for kind in ("linear", "linear_cb", *HALOFIT_VERSIONS)}
-    for logA, ns in np.unique(primordial, axis=0):
-        rows = (primordial == (logA, ns)).all(axis=1)
+    spectra = {kind: np.empty((len(z), len(k))) for kind in ("linear", "linear_cb", *transfers.versions)}
+    for changes, rows in groups:
         for kind, table in spectra.items():
-            table[rows] = transfers.power(logA, ns, kind, k)[transfers.index(z[rows])]
+            table[rows] = transfers.power(changes, kind, k)[transfers.index(z[rows])]
     return spectra | {"k": k}
 
 
-def background(slow: Mapping[str, float], fast: Mapping[str, Floats], **settings: Any) -> dict[str, Floats]:
-    """Return distances, growth and the derived numbers. ``z``, ``logA`` and ``ns`` may be fast."""
-    point, z, primordial = _rows(slow, fast)
-    transfers = Transfers(point, stencil(z), **settings)
-    results = transfers.results
-    derived = results.get_derived_params()
-    numbers = {name: derived[name] for name in ("rdrag", "zdrag", "zstar", "age")} | {
-        "thetastar": derived["thetastar"] / 100,
-        "cosmomc_theta": results.cosmomc_theta(),
-        "YHe": results.Params.YHe,
-        "zrei": camb.get_zre_from_tau(camb_parameters(point), point["tau"]),
+def background(
+    slow: Mapping[str, float], fast: Mapping[str, Floats], *, growth: bool = True, **settings: Any
+) -> dict[str, Floats]:
+    """Return distances, any growth, and the derived numbers. ``z`` and the primordial spectrum may be fast."""
+    point, z, groups = _rows(slow, fast)
+    transfers = Transfers(point, stencil(z), **settings) if growth else None
+    results = transfers.results if transfers else camb.get_background(camb_parameters(point, **settings))
+    numbers = {
+        name: value / (100 if name.startswith("theta") else 1) for name, value in results.get_derived_params().items()
     }
-    outputs = {name: np.full(len(z), value) for name, value in numbers.items()}
-    outputs |= {"hubble": results.hubble_parameter(z), "comoving_distance": results.comoving_radial_distance(z)}
-    for logA, ns in np.unique(primordial, axis=0):
-        rows = (primordial == (logA, ns)).all(axis=1)
-        for name, values in transfers.growth(logA, ns, z[rows]).items():
+    numbers |= {"cosmomc_theta": results.cosmomc_theta(), "YHe": results.Params.YHe}
+    numbers |= (
+        {"zrei": camb.get_zre_from_tau(camb_parameters(point, **settings), point["tau"])} if "tau" in point else {}
+    )
+    across = results.angular_diameter_distance(z) * (1 + z)
+    outputs = {name: np.full(len(z), value) for name, value in numbers.items()} | {
+        "hubble": results.hubble_parameter(z),
+        "comoving_distance": results.comoving_radial_distance(z),
+        "transverse_distance": across,
+        "angular_diameter_distance": across / (1 + z),
+        "luminosity_distance": across * (1 + z),
+    }
+    for changes, rows in groups if transfers else ():
+        for name, values in transfers.growth(changes, z[rows]).items() if transfers else ():
             outputs.setdefault(name, np.empty(len(z)))[rows] = values
     return outputs

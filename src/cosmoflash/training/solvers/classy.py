@@ -9,28 +9,21 @@ from classy import Class
 
 from cosmoflash.core.portable import Floats
 from cosmoflash.observables.multipoles import SPECTRA, from_ell_factor
-from cosmoflash.observables.names import DEFAULTS
+from cosmoflash.parameters import DEFAULTS, names_in
 from cosmoflash.training.solvers.grids import cmb_multipoles, matter_wavenumbers
 
-_NAMES = {
-    "ombh2": "omega_b",
-    "omch2": "omega_cdm",
-    "logA": "ln_A_s_1e10",
-    "ns": "n_s",
-    "tau": "tau_reio",
-    "nrun": "alpha_s",
-    "omk": "Omega_k",
-}
 _ONE_MASSIVE = 1.0132  # its share of N_eff, at CLASS's default temperature
 
 
 @contextmanager
 def _computed(point: Mapping[str, float], settings: Mapping[str, Any]) -> Iterator[Any]:
     """Run CLASS. A name that this package does not know goes to it unchanged."""
-    values = {_NAMES.get(name, name): value for name, value in point.items()}
+    values: dict[str, Any] = {names_in("class", name)[0]: value for name, value in point.items()}
     mnu, w, wa, nnu = (values.pop(name, DEFAULTS[name]) for name in ("mnu", "w", "wa", "nnu"))
     values |= {"N_ncdm": 1, "m_ncdm": mnu, "N_ur": nnu - _ONE_MASSIVE} if mnu > 0 else {"N_ur": nnu}
     values |= {"Omega_Lambda": 0, "w0_fld": w, "wa_fld": wa} if (w, wa) != (-1, 0) else {}
+    if values.get("r"):
+        values["modes"] = "s,t"
     run = Class()
     run.set(values | dict(settings))
     try:

@@ -7,6 +7,7 @@ cross-spectra are damped by Zel'dovich displacements taken at the sound horizon.
 import math
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -23,7 +24,7 @@ def without_peaks(linear: Linear, point: Mapping[str, float]) -> Linear:
     h, matter = point["H0"] / 100, point["ombh2"] + point["omch2"]
     baryons, k = point["ombh2"] / matter, WAVENUMBERS
     alpha = 1 - 0.328 * np.log(431 * matter) * baryons + 0.38 * np.log(22.3 * matter) * baryons**2
-    q = k * (2.7255 / 2.7) ** 2 / (matter / h * (alpha + (1 - alpha) / (1 + (0.43 * k * linear.ruler) ** 4)))
+    q = k * (2.7255 / 2.7) ** 2 / (matter / h * (alpha + (1 - alpha) / (1 + (0.43 * k * linear.r_drag) ** 4)))
     logarithm = np.log(2 * math.e + 1.8 * q)
     fit = k ** point["ns"] * (logarithm / (logarithm + (14.2 + 731 / (1 + 62.5 * q)) * q**2)) ** 2
     return linear._replace(
@@ -34,7 +35,7 @@ def without_peaks(linear: Linear, point: Mapping[str, float]) -> Linear:
 def terms(linear: Linear, smooth: Linear, f: float, smoothing: float, k: Floats, mu: Floats) -> Floats:
     """Return the factors of 1, B1, B1², F, B1·F and F² in P(k, µ). ``k`` and ``mu`` broadcast."""
     own = np.exp(-0.5 * (WAVENUMBERS * smoothing) ** 2)
-    peak = np.sinc(WAVENUMBERS * linear.ruler / np.pi)
+    peak = np.sinc(WAVENUMBERS * linear.r_drag / np.pi)
 
     def variance(weight: Floats) -> float:
         return float(np.trapezoid(linear.power * weight, WAVENUMBERS)) / (3 * np.pi**2)
@@ -59,9 +60,7 @@ def terms(linear: Linear, smooth: Linear, f: float, smoothing: float, k: Floats,
     )
 
 
-def multipole_terms(
-    linear: Linear, point: Mapping[str, float], k: Floats, fiducial: float | None, smoothing: float
-) -> Floats:
+def multipole_terms(linear: Linear, point: Mapping[str, float], k: Floats, fiducial: Any, smoothing: float) -> Floats:
     """Return the multipoles of the six terms, shape ``(6, 3, len(k))``, with the Alcock–Paczynski effect."""
     return linear.multipoles(
         partial(terms, linear, without_peaks(linear, point), linear.f, smoothing), k, point["z"], fiducial
@@ -88,12 +87,17 @@ def multipoles(
     fast: Mapping[str, Floats],
     *,
     k: list[float],
-    fiducial: float | None,
+    fiducial: Any,
     linear: str = "camb",
     smoothing: float = 15.0,
+    apar: float = 1.0,
+    aperp: float = 1.0,
+    f: float | None = None,
 ) -> dict[str, Floats]:
-    """Return each term's multipoles, at the cosmology's own growth rate."""
+    """Return each term's multipoles, by default at the cosmology's own growth rate."""
     return {
         "k": np.array(k),
-        "terms": multipole_terms(linear_theory(slow, linear), slow, np.array(k), fiducial, smoothing)[None],
+        "terms": multipole_terms(
+            linear_theory(slow, linear).distorted(apar, aperp, f), slow, np.array(k), fiducial, smoothing
+        )[None],
     }

@@ -48,15 +48,15 @@ def _ratios(linear: Linear, k: Floats, per_unit: float, terms: Callable[[Floats]
     What is interpolated is the ratio to a spectrum with damped peaks, which is smooth at every k.
     """
     warp = Frame(2.6, per_unit, 32.0, 0.0, 0.0)
-    place = frame.position(np, warp, k, linear.ruler)
+    place = frame.position(np, warp, k, linear.r_drag)
     nodes = np.linspace(place[0], place[-1], int(place[-1] - place[0]) + 2)
-    sparse = frame.wavenumbers(warp, nodes, linear.ruler)
+    sparse = frame.wavenumbers(warp, nodes, linear.r_drag)
     log_power = np.log(linear.power)
     smooth = gaussian_filter1d(log_power, 0.2 / np.log(WAVENUMBERS[1] / WAVENUMBERS[0]), mode="nearest")
     spread = np.trapezoid(linear.power, WAVENUMBERS) / (6 * np.pi**2)
     damped = linear._replace(power=np.exp(smooth + (log_power - smooth) * np.exp(-spread * WAVENUMBERS**2)))
     ratio = make_interp_spline(
-        frame.position(np, warp, sparse, linear.ruler), terms(sparse) / damped.at(sparse), k=7, axis=-1
+        frame.position(np, warp, sparse, linear.r_drag), terms(sparse) / damped.at(sparse), k=7, axis=-1
     )
     return ratio(place) * damped.at(k) / linear.at(k)
 
@@ -77,9 +77,9 @@ def rsd_tables(slow: Mapping[str, float], fast: Mapping[str, Floats], *, linear:
     return {"k": k, "mu": TABLE_MU, "tables": ratios[None]}
 
 
-def _linear_counterterms(theory: Linear, point: Mapping[str, float], k: Floats, fiducial: float | None) -> Floats:
+def _linear_counterterms(theory: Linear, point: Mapping[str, float], k: Floats, fiducial: Any) -> Floats:
     """Return the multipoles of k²µ²ⁿ times the linear spectrum with damped peaks, for n from 0 to 3."""
-    variance = np.trapezoid(theory.power * displacement_kernel(WAVENUMBERS * theory.ruler), WAVENUMBERS)
+    variance = np.trapezoid(theory.power * displacement_kernel(WAVENUMBERS * theory.r_drag), WAVENUMBERS)
     smooth = without_peaks(theory, point)
 
     def terms(k: Floats, mu: Floats) -> Floats:
@@ -94,12 +94,15 @@ def multipoles(
     fast: Mapping[str, Floats],
     *,
     k: list[float],
-    fiducial: float | None,
+    fiducial: Any,
     linear: str = "camb",
     counterterms: str = "zeldovich",
+    apar: float = 1.0,
+    aperp: float = 1.0,
+    f: float | None = None,
 ) -> dict[str, Floats]:
-    """Return each term's P0, P2 and P4, shape ``(1, 19, 3, len(k))``, at the cosmology's own growth rate."""
-    theory = linear_theory(slow, linear)
+    """Return each term's P0, P2 and P4, shape ``(1, 19, 3, len(k))``, by default at the cosmology's own growth rate."""
+    theory = linear_theory(slow, linear).distorted(apar, aperp, f)
     terms = multipole_terms(
         lagrangian_model(theory.power), theory.f, np.array(k), *theory.dilations(slow["z"], fiducial)
     )

@@ -1,6 +1,6 @@
 """The full shape of galaxy multipoles, P_ℓ(k) and ξ_ℓ(s)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, Self
 
 import jax.numpy as jnp
@@ -11,17 +11,19 @@ from pydantic import Field, model_validator
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Array, Floats
 from cosmoflash.core.tracing import JAX
-from cosmoflash.inference.likelihoods.base import Block, Name, Priors, Source
-from cosmoflash.inference.likelihoods.linear_model import Galaxies, merged_priors
+from cosmoflash.cosmology.cosmology import Cosmology
+from cosmoflash.cosmology.suppliers import Supplier
+from cosmoflash.inference.likelihoods.base import Name, Priors, SampleData, Source
+from cosmoflash.inference.likelihoods.galaxies.linear_model import Galaxies, merged_priors
 from cosmoflash.inference.priors import Prior, PriorOrValue, normal, uniform
-from cosmoflash.inference.theory import Point, Theory
-from cosmoflash.observables.names import RECON_BIAS, RSD_BIAS
+from cosmoflash.observables.inputs import RECON_BIAS, RSD_BIAS
 from cosmoflash.observables.projection import ELLS, Projection
 from cosmoflash.observables.rsd import LINEAR_TERMS
 from cosmoflash.observables.tables import monomials
 from cosmoflash.readers.arrays import describe, read_array, read_columns, require_finite, require_kept_rows
 from cosmoflash.readers.documents import Section
 
+Bias = Mapping[str, Array]
 _LINEAR = ("alpha", "sn")
 _LAGRANGIAN = dict.fromkeys(RSD_BIAS, 0.0) | {"b1": uniform(-0.5, 4), "b2": normal(0, 10), "bs": normal(0, 5)}
 _LAGRANGIAN |= {"alpha0": normal(0, 100), "alpha2": normal(0, 100), "sn0": normal(0, 1000), "sn2": normal(0, 5e4)}
@@ -97,6 +99,19 @@ class Sample(Section):
             for power in self.broadband
         }
 
+    def _require_effects(self) -> None:
+        """Refuse a key that this sample's model would ignore."""
+        changed = [name for name in self.model_fields_set if getattr(self, name) != Sample.model_fields[name].default]
+        if self.model == "recon" and "basis" in changed:
+            raise InputError(f"the sample {self.name} has the model recon, to which no basis applies.")
+        idle = {"shot_noise", "satellite_fraction", "velocity_dispersion"}.intersection(changed)
+        if idle and self.basis != "desi":
+            raise InputError(f"{', '.join(sorted(idle))} of the sample {self.name} has no effect without basis: desi.")
+        if self.space == "s" and (
+            idle := {name for name, prior in self.priors.items() if name.startswith("sn") and prior != 0}
+        ):
+            raise InputError(f"{', '.join(sorted(idle))} of the sample {self.name} has no effect on ξ(s).")
+
     def _projection(self, x: Floats, keep: Floats) -> Projection:
         """Return the map to the data that the cuts keep; ``keep`` has the shape ``(ells, len(x))``."""
         if window := self.window:
@@ -131,17 +146,18 @@ class Sample(Section):
             full = (Projection.points if self.space == "k" else Projection.correlation)(x[used], ells=self.ells)
         return full.rows(keep[:, used].ravel())
 
-    def _basis(self, theory: Theory) -> Callable[[Point, Point], tuple[Sequence[Array], Array]]:
+    def _basis(self, supplier: Supplier) -> Callable[[Cosmology, Bias], tuple[Sequence[Array], Array]]:
         """Return the map to b1, b2, bs and b3, and to the weights of `LINEAR_TERMS` in each linear parameter."""
         same = np.eye(len(LINEAR_TERMS))
         if self.model == "recon":
-            return lambda point, own: ([own["B1"], own["F"], 0.0, 0.0], same[:0, :0])
+            return lambda cosmology, own: ([own["B1"], own["F"], 0.0, 0.0], same[:0, :0])
         if self.basis == "lagrangian":
-            return lambda point, own: ([own[name] for name in RSD_BIAS[:4]], same)
-        growth = theory.growth(self.z)
+            return lambda cosmology, own: ([own[name] for name in RSD_BIAS[:4]], same)
+        growth = supplier.background(self.z, growth=True)
 
-        def convert(point: Point, own: Point) -> tuple[Sequence[Array], Array]:
-            today, sigma, f = growth(point)
+        def convert(cosmology: Cosmology, own: Bias) -> tuple[Sequence[Array], Array]:
+            found = growth(cosmology)
+            today, sigma, f = found["sigma8"], found["sigma8_cb"], found["growth_rate"]
             if self.basis == "sigma8":
                 return [own["b1s8"] / today - 1, *(own[name] for name in RSD_BIAS[1:4])], same
             b, noise = own["b1p"] / sigma, self.shot_noise or 0.0
@@ -152,8 +168,9 @@ class Sample(Section):
 
         return convert
 
-    def block(self, theory: Theory) -> Block:
+    def data_and_model(self, supplier: Supplier) -> SampleData:
         """Read the data, and fold bins, window or Hankel transform into one matrix."""
+        self._require_effects()
         symbol = "P" if self.space == "k" else "ξ"
         x, *columns = read_columns(self.data, [self.space, *(f"{symbol}{ell}" for ell in self.ells)], before_cuts=True)
         ranges = np.array(
@@ -167,11 +184,14 @@ class Sample(Section):
                 f"no {self.space} of the sample {self.name} lies in its range; "
                 f"the data run from {np.nanmin(x):g} to {np.nanmax(x):g}."
             )
-        emulator = theory.emulator(self.model)
+        emulator = supplier.emulators[self.model]
         sampled = self._projection(x, keep).sampled(emulator.k_range, distorted=self.fiducial is not None)
         options = {"counterterms": "linear"} if self.basis == "desi" and self.model == "rsd" else {}
-        terms, loops = theory.terms(self.model, sampled, self.z, self.fiducial, **options), len(emulator.loop_terms)
-        convert = self._basis(theory)
+        terms, loops = (
+            supplier.multipole_terms(self.model, sampled, self.z, fiducial=self.fiducial, **options),
+            len(emulator.loop_terms),
+        )
+        convert = self._basis(supplier)
         ell_of, x_of = np.repeat(self.ells, len(x)), np.tile(x, len(self.ells))
         broadband = [
             (ell_of[keep.ravel()] == ell) * x_of[keep.ravel()] ** float(power)
@@ -181,15 +201,17 @@ class Sample(Section):
         # The stochastic terms vanish in a correlation function.
         present = np.array([self.space == "k" or not name.startswith("sn") for name in emulator.linear_terms])
 
-        def model(point: Point) -> Array:
-            (b1, b2, bs, b3), weights = convert(point, {name: point.get(name + suffix) for name in names})
+        def model(cosmology: Cosmology) -> Array:
+            (b1, b2, bs, b3), weights = convert(
+                cosmology, {name: cosmology[name + suffix] for name in names if not name.startswith(_LINEAR)}
+            )
             mix = block_diag(monomials(JAX, b1, b2, bs, b3, 0.0)[None, :loops], weights * present)
-            return jnp.vstack([JAX.matmul(mix, terms(point)), *broadband])
+            return jnp.vstack([JAX.matmul(mix, terms(cosmology)), *broadband])
 
         inputs = [name + suffix for name in names if not name.startswith(_LINEAR)]
         linear = [*(name + suffix for name in names if name.startswith(_LINEAR)), *self._broadband()]
         labels = np.array([f"{self.name} {symbol}{ell}" for ell in ell_of])
-        return Block(np.concatenate(columns), x_of, labels, self.space, keep.ravel(), inputs, linear, model)
+        return SampleData(np.concatenate(columns), x_of, labels, self.space, keep.ravel(), inputs, linear, model)
 
 
 class FullShape(Galaxies):
@@ -209,6 +231,6 @@ class FullShape(Galaxies):
                     raise InputError(f"samples that share a tracer give {name} two different priors.")
         return priors, {name for sample in self.samples for name in sample.nuisances()[1]}
 
-    def blocks(self, theory: Theory) -> Sequence[Block]:
-        """Return each sample's block."""
-        return [sample.block(theory) for sample in self.samples]
+    def sample_data(self, supplier: Supplier) -> Sequence[SampleData]:
+        """Return each sample's data and model."""
+        return [sample.data_and_model(supplier) for sample in self.samples]

@@ -12,19 +12,20 @@ import numpy as np
 from blackjax.mcmc.hmc import HMCState
 from pydantic import Field, model_validator
 
+from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
 from cosmoflash.core.portable import NUMPY, Floats
 from cosmoflash.core.tracing import JAX
-from cosmoflash.inference import diagnostics, kernels, pathfinder
-from cosmoflash.inference.chains import Chains, mixing
-from cosmoflash.inference.checkpoint import Progression
 from cosmoflash.inference.compiling import outermost
-from cosmoflash.inference.kernels import DRAWS_A_ROUND, Draws, Method, Walk
-from cosmoflash.inference.likelihoods.base import GIVEN_ROWS
 from cosmoflash.inference.optimise import Gaussian, best_fit, constrained, laplace
-from cosmoflash.inference.posterior import Posterior
-from cosmoflash.inference.ridge import Straightened
-from cosmoflash.inference.series import local_series, resampled
+from cosmoflash.inference.posterior import Posterior, refused_as_impossible
+from cosmoflash.inference.results import diagnostics
+from cosmoflash.inference.results.chains import Chains, mixing
+from cosmoflash.inference.sampling import kernels, pathfinder
+from cosmoflash.inference.sampling.checkpoint import SavedRounds
+from cosmoflash.inference.sampling.kernels import DRAWS_A_ROUND, ChainState, Draws, Method
+from cosmoflash.inference.sampling.ridge import Reparametrised
+from cosmoflash.inference.sampling.series import local_series, resampled
 from cosmoflash.readers.documents import Section, checked
 
 Progress = Callable[[str, int, int], None]
@@ -48,7 +49,7 @@ class Sampler(Section):
     start
         Where the chains and their first whitening come from.
     series
-        Whether galaxy models may be sampled through `cosmoflash.inference.series`.
+        Whether galaxy models may be sampled through `cosmoflash.inference.sampling.series`.
     """
 
     method: Method | None = None
@@ -67,9 +68,17 @@ class Sampler(Section):
             raise ValueError(f"chains times draws is over the limit of {MAX_DRAWS:,}")
         return self
 
+    def require_effects(self) -> None:
+        """Refuse a setting that the method would ignore."""
+        changed = {name for name, value in self if value != Sampler.model_fields[name].default}
+        if self.method == "pathfinder" and (idle := changed & {"warmup", "acceptance", "min_ess"}):
+            raise InputError(f"the sampler's {', '.join(sorted(idle))} has no effect with the method pathfinder.")
+        if changed >= {"draws", "min_ess"}:
+            raise InputError("the sampler's min_ess has no effect if draws is given; give only one of them.")
+
     def method_for(self, posterior: Posterior) -> Method:
         """Return the method, or its default."""
-        return self.method or ("mclmc" if posterior.bound.blocks else "nuts")
+        return self.method or ("mclmc" if posterior.term.samples else "nuts")
 
 
 def _whitened_by(position: Floats, gradient: Floats, old: Gaussian) -> Gaussian:
@@ -86,7 +95,7 @@ def _whitened_by(position: Floats, gradient: Floats, old: Gaussian) -> Gaussian:
     return Gaussian(position.mean(axis=(0, 1)), old.root @ np.linalg.solve(lower.T, axes * values**0.25), old.softness)
 
 
-def _first_walk(target: Straightened, gaussian: Gaussian, settings: Sampler, key: Any) -> Walk:
+def _first_state(target: Reparametrised, gaussian: Gaussian, settings: Sampler, key: Any) -> ChainState:
     rng = np.random.default_rng(settings.seed)
     starts = gaussian.centre + rng.normal(size=(settings.chains, len(gaussian.centre))) @ gaussian.root.T
     if settings.start == "pathfinder":
@@ -103,10 +112,10 @@ def _first_walk(target: Straightened, gaussian: Gaussian, settings: Sampler, key
                 if np.isfinite(np.append(*(found := target.slope(u, gaussian.softness)))).all()
             )
         )
-    return Walk(HMCState(*map(np.array, zip(*states, strict=True))), gaussian, kernels.fresh_tuning(0.3))
+    return ChainState(HMCState(*map(np.array, zip(*states, strict=True))), gaussian, kernels.fresh_tuning(0.3))
 
 
-def _reach(run: Progression, gaussian: Gaussian, turn: int) -> float:
+def _reach(run: SavedRounds, gaussian: Gaussian, turn: int) -> float:
     """Return `kernels.Stride.reach`. It changes ever more rarely, so that the chains stay valid."""
     if turn < 2:
         return 1.0
@@ -117,7 +126,7 @@ def _reach(run: Progression, gaussian: Gaussian, turn: int) -> float:
 
 
 def _markov(
-    target: Straightened,
+    target: Reparametrised,
     gaussian: Gaussian,
     settings: Sampler,
     checkpoint: Path | None,
@@ -134,29 +143,29 @@ def _markov(
         parameters = constrained(posterior, target.curved(NUMPY, positions), gaussian.softness)
         return np.c_[parameters, [target.slope(u, gaussian.softness)[0] for u in positions]]
 
-    run = Progression(
-        _first_walk(target, gaussian, settings, key), identity.hexdigest(), probe, checkpoint, restart=restart
+    run = SavedRounds(
+        _first_state(target, gaussian, settings, key), identity.hexdigest(), probe, checkpoint, restart=restart
     )
     method = settings.method_for(posterior)
     advance = kernels.round_of_draws(target.unbounded, method, settings.acceptance or kernels.ACCEPTANCE[method])
-    advance = advance.lower(run.walk, key, np.True_, np.float64(1)).compile()
+    advance = advance.lower(run.state, key, np.True_, np.float64(1)).compile()
     wanted = settings.draws or _FIRST_DRAWS
     rewhiten = {warm // 3: warm // 6, 2 * warm // 3: warm // 3}
     while True:
         last = warm + -(-wanted // DRAWS_A_ROUND)
         for turn in range(len(run.rounds), last):
-            walk, started = run.walk, time.process_time()
+            state, started = run.state, time.process_time()
             if turn and turn in rewhiten:
                 recent = run.since(rewhiten[turn])
-                step = np.exp(walk.tuning.log_step_size_avg)
-                walk = Walk(
-                    walk.states,
-                    _whitened_by(recent.position, recent.gradient, walk.gaussian),
+                step = np.exp(state.tuning.log_step_size_avg)
+                state = ChainState(
+                    state.states,
+                    _whitened_by(recent.position, recent.gradient, state.gaussian),
                     kernels.fresh_tuning(step),
                 )
-            reach = np.float64(_reach(run, walk.gaussian, turn) if method != "nuts" else 1)
-            walk, draws = jax.device_get(advance(walk, jax.random.fold_in(key, turn), np.bool_(turn < warm), reach))
-            run.walk, run.rounds = walk, [*run.rounds, draws]
+            reach = np.float64(_reach(run, state.gaussian, turn) if method != "nuts" else 1)
+            state, draws = jax.device_get(advance(state, jax.random.fold_in(key, turn), np.bool_(turn < warm), reach))
+            run.state, run.rounds = state, [*run.rounds, draws]
             run.cpu_seconds += (turn >= warm) * (time.process_time() - started)
             run.save()
             progress(
@@ -181,16 +190,15 @@ def _markov(
     return draws, run.cpu_seconds
 
 
-def _chains(target: Straightened, u: Floats, log_density: Floats, facts: dict[str, Any]) -> Chains:
+def _chains(target: Reparametrised, u: Floats, log_density: Floats, facts: dict[str, Any]) -> Chains:
     """Return every parameter of draws with the shape ``(chains, draws, size)``, resampled if a series gave them."""
     posterior = target.posterior
 
     def row(u: Any, key: Any) -> Any:
         x, volume = posterior.space.constrain(JAX, u, target.softness)
-        point = posterior.point(x)
-        rows = {GIVEN_ROWS: {block.model: block.model(point) for block in posterior.bound.blocks}}  # traced once
-        extra = posterior.derived(x) | posterior.bound.recover(point | rows, key)
-        whole = posterior.unbounded(u, target.softness, given=lambda x: rows) if target.series else None
+        cosmology = posterior.cosmology(x)
+        extra = posterior.derived_at(cosmology) | posterior.term.recover(cosmology, key)
+        whole = refused_as_impossible(sum(posterior.log_terms(x, cosmology)) + volume) if target.series else None
         return OrderedDict(zip(posterior.names, x, strict=True)) | extra, volume, whole
 
     flat = target.curved(NUMPY, u).reshape(-1, u.shape[-1])
@@ -227,6 +235,7 @@ def sample(
         The attributes of `Sampler`.
     """
     sampler = checked(Sampler, settings, "the sampler")
+    sampler.require_effects()
     gaussian = laplace(posterior)
     best = best_fit(posterior, gaussian)
     facts: dict[str, Any] = {
@@ -234,9 +243,10 @@ def sample(
         "seed": sampler.seed,
         "best_fit": best.point,
         "notes": posterior.notes,
+        "priors": posterior.priors_in_use(),
     }
     with jax.enable_x64(True):
-        target = Straightened(posterior, gaussian, local_series(posterior, gaussian) if sampler.series else None)
+        target = Reparametrised(posterior, gaussian, local_series(posterior, gaussian) if sampler.series else None)
         if sampler.method == "pathfinder":
             found = pathfinder.approximate(
                 target, gaussian, jax.random.key(sampler.seed), sampler.chains, sampler.draws or _FIRST_DRAWS

@@ -11,10 +11,11 @@ from pydantic import Field, PositiveInt
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Array, Floats
-from cosmoflash.inference.likelihoods.base import Bound, Likelihood, Name, Panel, Source
+from cosmoflash.cosmology.cosmology import Cosmology
+from cosmoflash.cosmology.suppliers import Supplier
+from cosmoflash.inference.likelihoods.base import Likelihood, LikelihoodTerm, Name, Panel, Source
 from cosmoflash.inference.likelihoods.gaussian import linear_chi2, whitening
 from cosmoflash.inference.priors import Prior
-from cosmoflash.inference.theory import Point, Theory
 from cosmoflash.observables.multipoles import SPECTRA, from_ell_factor
 from cosmoflash.readers.arrays import describe, read_array, read_covariance, require_finite
 
@@ -69,7 +70,7 @@ class Banded(Likelihood):
         """Return all the band powers."""
         raise NotImplementedError
 
-    def calibration(self, point: Point) -> Mapping[str, Array]:
+    def calibration(self, cosmology: Cosmology) -> Mapping[str, Array]:
         """Return the factors that multiply the theory's spectra."""
         return {}
 
@@ -81,6 +82,12 @@ class Banded(Likelihood):
     def _cut(self) -> tuple[Bands, NDArray[np.bool_]]:
         bands = self.read()
         own = [label[:2] for label in bands.labels]
+        named = [
+            *(self.spectra if len(self.spectra) < len(SPECTRA) else ()),
+            *(name for end in (self.lmin, self.lmax) if isinstance(end, dict) for name in end),
+        ]
+        if absent := [name for name in named if name not in own]:
+            raise InputError(f"{self.label} has no {absent[0]} bands; it has {', '.join(dict.fromkeys(own))}.")
         low, high = (
             np.array([end.get(name, far) if isinstance(end, dict) else end for name in own])
             for end, far in ((self.lmin, 0), (self.lmax, np.inf))
@@ -101,22 +108,22 @@ class Banded(Likelihood):
         centres = {name: bands.ell[np.char.startswith(bands.labels, name)] for name in SPECTRA}
         return {name: (ell.min(), ell.max()) for name, ell in centres.items() if len(ell)}
 
-    def bind(self, theory: Theory) -> Bound:
+    def bind(self, supplier: Supplier) -> LikelihoodTerm:
         """Fold the windows and the covariance into one matrix on the emulator's coefficients."""
         bands = self._cut[0]
-        folded = theory.windowed(bands.windows)
+        folded = supplier.windowed(bands.windows)
         whiten = whitening(bands.covariance, self.mock_count())
         design = np.vstack([np.vstack(pair) for pair in zip(folded.matrices, folded.offsets, strict=True)])
         chi2 = linear_chi2(design @ whiten, bands.data @ whiten)
 
-        def coefficients(point: Point) -> Array:
-            own, factors = folded.coefficients(point), self.calibration(point)
+        def coefficients(cosmology: Cosmology) -> Array:
+            own, factors = folded.coefficients(cosmology), self.calibration(cosmology)
             scale = jnp.array([factors.get(name, 1.0) for name in bands.windows])[:, None]
             return (jnp.concatenate([own, jnp.ones((len(own), 1), own.dtype)], axis=1) * scale).ravel()
 
-        return Bound(
-            lambda point: -0.5 * chi2(coefficients(point)),
-            lambda point: bands.panels(self.label, np.asarray(coefficients(point)) @ design),
+        return LikelihoodTerm(
+            lambda cosmology: -0.5 * chi2(coefficients(cosmology)),
+            lambda cosmology: bands.panels(self.label, np.asarray(coefficients(cosmology)) @ design),
         )
 
 
@@ -176,6 +183,6 @@ class BandPowers(Banded):
         """Return the calibration's prior."""
         return {f"A_{self.name}": self.calibration_prior} if self.calibration_prior else {}
 
-    def calibration(self, point: Point) -> Mapping[str, Array]:
+    def calibration(self, cosmology: Cosmology) -> Mapping[str, Array]:
         """Return the calibration, which leaves the lensing potential alone."""
-        return dict.fromkeys(SPECTRA[:4], point[f"A_{self.name}"] ** -2) if self.calibration_prior else {}
+        return dict.fromkeys(SPECTRA[:4], cosmology[f"A_{self.name}"] ** -2) if self.calibration_prior else {}

@@ -8,10 +8,11 @@ import numpy as np
 
 from cosmoflash.core.portable import Array, Floats
 from cosmoflash.core.tracing import JAX
-from cosmoflash.inference.likelihoods.band_powers import Banded, Bands, stacked
-from cosmoflash.inference.likelihoods.base import Bound, Likelihood, Panel, Priors
+from cosmoflash.cosmology.cosmology import Cosmology
+from cosmoflash.cosmology.suppliers import Supplier
+from cosmoflash.inference.likelihoods.base import Likelihood, LikelihoodTerm, Panel, Priors
+from cosmoflash.inference.likelihoods.cmb.band_powers import Banded, Bands, stacked
 from cosmoflash.inference.priors import normal
-from cosmoflash.inference.theory import Point, Theory
 from cosmoflash.observables.multipoles import from_ell_factor
 from cosmoflash.readers.arrays import read_array
 from cosmoflash.readers.folder import data_file
@@ -21,8 +22,8 @@ CALIBRATION = {"A_planck": normal(1, 0.0025)}
 _LENSING = "planck2018_lensing/smicadx12_Dec5_ftl_mv2_ndclpp_p_teb_consext8"
 
 
-def _calibration(point: Point) -> dict[str, Array]:
-    return dict.fromkeys(("tt", "te", "ee"), point["A_planck"] ** -2)
+def _calibration(cosmology: Cosmology) -> dict[str, Array]:
+    return dict.fromkeys(("tt", "te", "ee"), cosmology["A_planck"] ** -2)
 
 
 class PlanckLite(Banded):
@@ -55,9 +56,9 @@ class PlanckLite(Banded):
         """Return the calibration's prior, and the one on τ that stands in for the low multipoles."""
         return {**CALIBRATION, "tau": normal(0.0506, 0.0086)}
 
-    def calibration(self, point: Point) -> Mapping[str, Array]:
+    def calibration(self, cosmology: Cosmology) -> Mapping[str, Array]:
         """Return 1/A_planck²."""
-        return _calibration(point)
+        return _calibration(cosmology)
 
 
 class PlanckLowTT(Likelihood):
@@ -75,27 +76,29 @@ class PlanckLowTT(Likelihood):
         """Return the calibration's prior."""
         return CALIBRATION
 
-    def bind(self, theory: Theory) -> Bound:
+    def bind(self, supplier: Supplier) -> LikelihoodTerm:
         """Fold the bins into the emulator."""
         first, last, mu, sigma, *shift = read_array(data_file(f"planck2018_low_lognormal/{self.file}")).T
         ell, origin = np.arange(30), shift[0] if shift else 0.0
-        folded = theory.windowed(
+        folded = supplier.windowed(
             {self.spectrum: ((first[:, None] <= ell) & (ell <= last[:, None])) / (last - first + 1)[:, None]}
         )
 
-        def model(point: Point) -> Array:
-            return (JAX.matmul(folded.coefficients(point)[0], folded.matrices[0]) + folded.offsets[0]) * _calibration(
-                point
-            )[self.spectrum]
+        def model(cosmology: Cosmology) -> Array:
+            return (
+                JAX.matmul(folded.coefficients(cosmology)[0], folded.matrices[0]) + folded.offsets[0]
+            ) * _calibration(cosmology)[self.spectrum]
 
-        def log_likelihood(point: Point) -> Array:
-            log_x = jnp.log(model(point) - origin)
+        def log_likelihood(cosmology: Cosmology) -> Array:
+            log_x = jnp.log(model(cosmology) - origin)
             return (-log_x - np.log(sigma * np.sqrt(2 * np.pi)) - 0.5 * ((log_x - mu) / sigma) ** 2).sum()
 
         mode = np.exp(mu - sigma**2)
-        return Bound(
+        return LikelihoodTerm(
             log_likelihood,
-            lambda point: [Panel(self.label, "ℓ", (first + last) / 2, mode + origin, mode * sigma, model(point))],
+            lambda cosmology: [
+                Panel(self.label, "ℓ", (first + last) / 2, mode + origin, mode * sigma, model(cosmology))
+            ],
         )
 
 
@@ -158,6 +161,6 @@ class PlanckLensing(Banded):
         """Return the calibration's prior."""
         return {} if self.cmb_marginalised else CALIBRATION
 
-    def calibration(self, point: Point) -> Mapping[str, Array]:
+    def calibration(self, cosmology: Cosmology) -> Mapping[str, Array]:
         """Return 1/A_planck² for the primary spectra."""
-        return _calibration(point) if self.cmb_marginalised is False else {}
+        return _calibration(cosmology) if self.cmb_marginalised is False else {}

@@ -8,12 +8,13 @@ import numpy as np
 
 from cosmoflash.core.portable import Array, Floats
 from cosmoflash.core.tracing import JAX
-from cosmoflash.inference.likelihoods.act import PRIMARY, candl_array, candl_window
-from cosmoflash.inference.likelihoods.band_powers import Banded, Bands, stacked
-from cosmoflash.inference.likelihoods.base import Bound, Priors
+from cosmoflash.cosmology.cosmology import Cosmology
+from cosmoflash.cosmology.suppliers import Supplier
+from cosmoflash.inference.likelihoods.base import LikelihoodTerm, Priors
+from cosmoflash.inference.likelihoods.cmb.act import PRIMARY, candl_array, candl_window
+from cosmoflash.inference.likelihoods.cmb.band_powers import Banded, Bands, stacked
 from cosmoflash.inference.likelihoods.gaussian import gram, marginalised
 from cosmoflash.inference.priors import normal, uniform
-from cosmoflash.inference.theory import Point, Theory
 
 _FOLDER = "data/SPT3G_2018_TTTEEE_v0"
 FREQUENCIES = ("90", "150", "220")
@@ -99,7 +100,7 @@ def _after_log_derivative(window: Floats) -> Floats:
     return np.pad(moved / (ell * (ell + 1)), ((0, 0), (2, 0)))
 
 
-def _foregrounds(bands: Bands, block: Array) -> Callable[[Point], Array]:
+def _foregrounds(bands: Bands, block: Array) -> Callable[[Cosmology], Array]:
     """Return the function that gives the binned foregrounds. ``block`` is each band's place in (spectrum, pair)."""
     window = sum(bands.windows.values())
     ell = np.maximum(np.arange(window.shape[1]), 1.0)  # type: ignore[union-attr]
@@ -115,24 +116,26 @@ def _foregrounds(bands: Bands, block: Array) -> Callable[[Point], Array]:
     powers = np.polynomial.polynomial.polyfit(_SLOPES + 2.5, relative, 7)
     sz = _thermal_sz()
 
-    def binned(point: Point) -> Array:
-        clustered = _grey_body("cib", 25, point["TT_CIBClustering_Beta"])
-        tsz_amplitude = point["TT_tSZ_Amp"]
-        cross = jnp.sqrt(point["TT_CIBClustering_Amp"] * tsz_amplitude) * (
+    def binned(cosmology: Cosmology) -> Array:
+        clustered = _grey_body("cib", 25, cosmology["TT_CIBClustering_Beta"])
+        tsz_amplitude = cosmology["TT_tSZ_Amp"]
+        cross = jnp.sqrt(cosmology["TT_CIBClustering_Amp"] * tsz_amplitude) * (
             clustered[_FIRST] * abs(sz[_SECOND]) + clustered[_SECOND] * abs(sz[_FIRST])
         )
         extragalactic = jnp.stack(
             [
-                point["TT_CIBClustering_Amp"] * clustered[_FIRST] * clustered[_SECOND],
+                cosmology["TT_CIBClustering_Amp"] * clustered[_FIRST] * clustered[_SECOND],
                 tsz_amplitude * sz[_FIRST] * sz[_SECOND],
-                -point["TT_tSZ_CIB_Corr_Amp"] * cross,
-                point["TT_kSZ_Amp"] * jnp.ones(len(PAIRS)),
+                -cosmology["TT_tSZ_CIB_Corr_Amp"] * cross,
+                cosmology["TT_kSZ_Amp"] * jnp.ones(len(PAIRS)),
             ]
         )
-        poisson = jnp.array([point.get(f"{name.upper()}_Poisson_{pair}", 0.0) for name in PRIMARY for pair in PAIRS])
-        dust = jnp.stack([_grey_body(kind, 19.6, point[f"{name}_Beta"]) for name, kind in _GALACTIC])
+        poisson = jnp.array(
+            [cosmology[f"{name.upper()}_Poisson_{pair}"] if name != "te" else 0.0 for name in PRIMARY for pair in PAIRS]
+        )
+        dust = jnp.stack([_grey_body(kind, 19.6, cosmology[f"{name}_Beta"]) for name, kind in _GALACTIC])
         amplitude, slope = (
-            jnp.array([point[f"{name}_{part}"] for name, _ in _GALACTIC])[:, None] for part in ("Amp", "Alpha")
+            jnp.array([cosmology[f"{name}_{part}"] for name, _ in _GALACTIC])[:, None] for part in ("Amp", "Alpha")
         )
         galactic = jnp.stack(jnp.broadcast_arrays(amplitude * dust[:, _FIRST] * dust[:, _SECOND], slope)).reshape(2, -1)
         own = JAX.matmul(jnp.vstack([poisson, jnp.pad(extragalactic, ((0, 0), (0, 2 * len(PAIRS)))), galactic]), block)
@@ -159,14 +162,14 @@ class SPT3G2018(Banded):
         """Return the published priors. That on the six calibrations is a joint one, which `bind` adds."""
         return _PRIORS
 
-    def _sky(self, theory: Theory, bands: Bands) -> Callable[[Point], Array]:
+    def _sky(self, supplier: Supplier, bands: Bands) -> Callable[[Cosmology], Array]:
         """Return the function that gives the binned CMB, after super-sample lensing and aberration."""
         own = {name: window.any(axis=1) for name, window in bands.windows.items()}
         aberrated = {
             name: window[own[name]] - _ABERRATION * _after_log_derivative(window[own[name]])
             for name, window in bands.windows.items()
         }
-        folded = theory.windowed(
+        folded = supplier.windowed(
             {
                 name: np.vstack([window, -2 * window - _after_log_derivative(window)])
                 for name, window in aberrated.items()
@@ -174,42 +177,42 @@ class SPT3G2018(Banded):
         )
         order = np.argsort(np.concatenate([np.flatnonzero(rows) for rows in own.values()]))
 
-        def binned(point: Point) -> Array:
-            parts = zip(folded.coefficients(point), folded.matrices, folded.offsets, strict=True)
+        def binned(cosmology: Cosmology) -> Array:
+            parts = zip(folded.coefficients(cosmology), folded.matrices, folded.offsets, strict=True)
             plain, lensing = jnp.hstack(
                 [(JAX.matmul(row, matrix) + offset).reshape(2, -1) for row, matrix, offset in parts]
             )
-            return (plain + point["Kappa"] * lensing)[order]
+            return (plain + cosmology["Kappa"] * lensing)[order]
 
         return binned
 
-    def bind(self, theory: Theory) -> Bound:
+    def bind(self, supplier: Supplier) -> LikelihoodTerm:
         """Return the likelihood. The beam's covariance has low rank, so its modes are integrated out as templates."""
         bands, keep = self._cut
         block = 1.0 * (bands.labels == np.array([f"{name} {pair}" for name in PRIMARY for pair in PAIRS])[:, None])
-        sky, foregrounds = self._sky(theory, bands), _foregrounds(bands, block)
+        sky, foregrounds = self._sky(supplier, bands), _foregrounds(bands, block)
         variances, axes = np.linalg.eigh(candl_array(f"{_FOLDER}/spt3g_2018_ttteee_beam_corr.txt")[np.ix_(keep, keep)])
         beam = (axes * np.sqrt(np.abs(variances))).T[variances > _BEAM_MODES * variances[-1]]
         products = gram(np.linalg.inv(bands.covariance))
         volume = np.linalg.slogdet(bands.covariance)[1]
         calibration_prior = gram(np.linalg.inv(candl_array(f"{_FOLDER}/cal_covariance.txt")))
 
-        def calibrations(point: Point) -> Array:
-            return jnp.array([point[name] for name in CALIBRATIONS])
+        def calibrations(cosmology: Cosmology) -> Array:
+            return jnp.array([cosmology[name] for name in CALIBRATIONS])
 
-        def model(point: Point) -> Array:
-            t, e = calibrations(point).reshape(2, -1)
+        def model(cosmology: Cosmology) -> Array:
+            t, e = calibrations(cosmology).reshape(2, -1)
             gains = jnp.concatenate(
                 [(x[_FIRST] * y[_SECOND] + x[_SECOND] * y[_FIRST]) / 2 for x, y in ((t, t), (t, e), (e, e))]
             )
-            return (sky(point) + foregrounds(point)) / JAX.matmul(gains, block)
+            return (sky(cosmology) + foregrounds(cosmology)) / JAX.matmul(gains, block)
 
-        def log_likelihood(point: Point) -> Array:
-            own = model(point)
+        def log_likelihood(cosmology: Cosmology) -> Array:
+            own = model(cosmology)
             return marginalised(products(jnp.vstack([bands.data - own, beam * own])))[0] - 0.5 * volume
 
-        return Bound(
+        return LikelihoodTerm(
             log_likelihood,
-            lambda point: bands.panels(self.label, np.asarray(model(point))),
-            lambda point: -0.5 * calibration_prior(calibrations(point) - 1),
+            lambda cosmology: bands.panels(self.label, np.asarray(model(cosmology))),
+            lambda cosmology: -0.5 * calibration_prior(calibrations(cosmology) - 1),
         )

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from cosmoflash.core.portable import Array, Floats
-from cosmoflash.inference.likelihoods.band_powers import Banded, Bands, stacked
+from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.inference.likelihoods.base import Priors
+from cosmoflash.inference.likelihoods.cmb.band_powers import Banded, Bands, stacked
 from cosmoflash.inference.priors import normal, uniform
-from cosmoflash.inference.theory import Point
 from cosmoflash.readers.arrays import read_array
 from cosmoflash.readers.folder import data_file
 
@@ -34,7 +34,7 @@ class ACTDR6(Banded):
 
     def read(self) -> Bands:
         """Read the packaged file."""
-        with np.load(Path(__file__).parents[1] / "data" / "act_dr6_lite.npz") as stored:
+        with np.load(Path(__file__).parents[2] / "data" / "act_dr6_lite.npz") as stored:
             return stacked(
                 stored["band_powers"], stored["covariance"], list(zip(PRIMARY, stored["windows"], strict=True))
             )
@@ -43,9 +43,9 @@ class ACTDR6(Banded):
         """Return the priors on calibration and polarisation efficiency, and the one on τ that stands in for sroll2."""
         return {"A_act": normal(1, 0.003), "P_act": uniform(0.9, 1.1), "tau": normal(0.0566, 0.0058)}
 
-    def calibration(self, point: Point) -> Mapping[str, Array]:
+    def calibration(self, cosmology: Cosmology) -> Mapping[str, Array]:
         """Return 1/A², with a further 1/P for each E."""
-        return {name: point["A_act"] ** -2 * point["P_act"] ** -power for power, name in enumerate(PRIMARY)}
+        return {name: cosmology["A_act"] ** -2 * cosmology["P_act"] ** -power for power, name in enumerate(PRIMARY)}
 
 
 class ACTDR4(Banded):
@@ -70,9 +70,9 @@ class ACTDR4(Banded):
         """Return the priors on polarisation efficiency and τ."""
         return {"yp": uniform(0.9, 1.1), "tau": normal(0.065, 0.015)}
 
-    def calibration(self, point: Point) -> Mapping[str, Array]:
+    def calibration(self, cosmology: Cosmology) -> Mapping[str, Array]:
         """Return a factor yp for each E."""
-        return {"te": point["yp"], "ee": point["yp"] ** 2}
+        return {"te": cosmology["yp"], "ee": cosmology["yp"] ** 2}
 
 
 class ACTLensing(Banded):

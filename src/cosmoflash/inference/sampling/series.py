@@ -15,11 +15,12 @@ from scipy.special import softmax
 
 from cosmoflash.core.portable import NUMPY, Array, Floats, Namespace
 from cosmoflash.core.tracing import JAX
+from cosmoflash.cosmology.suppliers import Prediction
 from cosmoflash.inference.compiling import outermost, slope_of
-from cosmoflash.inference.likelihoods.base import GIVEN_ROWS
 from cosmoflash.inference.optimise import Gaussian, constrained
-from cosmoflash.inference.polynomial import levelled, monomials, term_count
-from cosmoflash.inference.posterior import Posterior, target_of
+from cosmoflash.inference.posterior import Posterior
+from cosmoflash.inference.sampling.polynomial import levelled, monomials, term_count
+from cosmoflash.parameters import target_of
 
 _HIGHEST_DEGREE, _MOST_TERMS = 7, 130
 _WIDEN = 1.5  # the series is fitted over this many times the Gaussian's width
@@ -28,7 +29,7 @@ _TRIALS, _TOLERANCE = 30, 0.05  # the median error of ln p up to which the serie
 _ROUNDING, _WEAKEST_COMPONENT = 1e-9, 2e-5
 
 
-class Series(NamedTuple):
+class LocalSeries(NamedTuple):
     """Stands in for the two methods of `Posterior` that samplers use."""
 
     unbounded: Callable[..., Array]
@@ -54,7 +55,7 @@ class Inputs(NamedTuple):
 
 
 def _rows(bias: Inputs, probes: Floats, solve: Floats, values: Floats) -> Callable[[Array, Array], Array]:
-    """Return one block's model as a function of x and of the cosmology's monomials.
+    """Return one sample's model as a function of x and of the cosmology's monomials.
 
     ``values`` has an axis each for the cosmologies, the ``probes`` of bias, the model's rows and the data. ``solve``
     turns the first into the monomials' coefficients.
@@ -77,7 +78,7 @@ def _rows(bias: Inputs, probes: Floats, solve: Floats, values: Floats) -> Callab
     return rows
 
 
-def _typical_error(posterior: Posterior, gaussian: Gaussian, series: Series, trials: Floats) -> float:
+def _typical_error(posterior: Posterior, gaussian: Gaussian, series: LocalSeries, trials: Floats) -> float:
     """Return the median error of ln p, as it would be at the posterior's own draws.
 
     Trials that miss a curved ridge fit the data far worse, and that multiplies an error by the size of the residual.
@@ -89,10 +90,10 @@ def _typical_error(posterior: Posterior, gaussian: Gaussian, series: Series, tri
     return float(np.median(np.where(np.isfinite(errors), errors, np.inf)))
 
 
-def local_series(posterior: Posterior, gaussian: Gaussian) -> Series | None:
+def local_series(posterior: Posterior, gaussian: Gaussian) -> LocalSeries | None:
     """Return a fast and close log density, or None if there are no galaxies or no series is close."""
-    blocks, rng = posterior.bound.blocks, np.random.default_rng(0)
-    if not blocks:
+    samples, rng = posterior.term.samples, np.random.default_rng(0)
+    if not samples:
         return None
 
     def draws(count: int, width: float) -> Floats:
@@ -102,12 +103,12 @@ def local_series(posterior: Posterior, gaussian: Gaussian) -> Series | None:
     degree = max(own for own in range(1, _HIGHEST_DEGREE + 1) if term_count(sum(slow), own) <= _MOST_TERMS)
     count = int(_SPARE * term_count(sum(slow), degree)) + len(slow)
     x = constrained(posterior, draws(count, _WIDEN), gaussian.softness)
-    quadratics = max(term_count(len(set(block.inputs) & set(posterior.names)), 2) for block in blocks)
+    quadratics = max(term_count(len(set(sample.inputs) & set(posterior.names)), 2) for sample in samples)
     probes = constrained(posterior, draws(quadratics + 2, 1.0), gaussian.softness)
 
     def models(cosmology: Array, probe: Array) -> list[Array]:
-        point = posterior.point([(cosmology if own else probe)[place] for place, own in enumerate(slow)])
-        return [block.model(point) for block in blocks]
+        point = posterior.cosmology([(cosmology if own else probe)[place] for place, own in enumerate(slow)])
+        return [sample.model(point) for sample in samples]
 
     at_probes = outermost(jax.vmap(models, (None, 0)))
     values = [np.array(own) for own in zip(*(at_probes(cosmology, probes) for cosmology in x), strict=True)]
@@ -117,21 +118,21 @@ def local_series(posterior: Posterior, gaussian: Gaussian) -> Series | None:
     inputs = Inputs.of(x[usable], slow)
     solve = np.linalg.pinv(monomials(NUMPY, levelled(NUMPY, inputs(NUMPY, x[usable])), degree))
     models_near = {
-        block.model: _rows(
-            Inputs.of(probes, [name in block.inputs for name in posterior.names]),
+        sample.model: _rows(
+            Inputs.of(probes, [name in sample.inputs for name in posterior.names]),
             probes,
             solve,
             own[usable],
         )
-        for block, own in zip(blocks, values, strict=True)
+        for sample, own in zip(samples, values, strict=True)
     }
 
-    def given(x: Array) -> dict[str, object]:
+    def approximation(x: Array) -> dict[Prediction, Array]:
         cosmology = monomials(JAX, levelled(JAX, inputs(JAX, x)), degree)
-        return {GIVEN_ROWS: {model: rows(x, cosmology) for model, rows in models_near.items()}}
+        return {model: rows(x, cosmology) for model, rows in models_near.items()}
 
-    unbounded = partial(posterior.unbounded, given=given)
-    series = Series(unbounded, slope_of(unbounded))
+    unbounded = partial(posterior.unbounded, approximation=approximation)
+    series = LocalSeries(unbounded, slope_of(unbounded))
     return series if _typical_error(posterior, gaussian, series, draws(_TRIALS, 1.0)) < _TOLERANCE else None
 
 

@@ -12,7 +12,7 @@ from scipy.special import softmax
 from cosmoflash.core.portable import Array, Floats
 from cosmoflash.inference.compiling import outermost
 from cosmoflash.inference.optimise import Gaussian
-from cosmoflash.inference.ridge import Straightened
+from cosmoflash.inference.sampling.ridge import Reparametrised
 
 RELIABLE_K_HAT = 0.7
 _PROPOSALS = 4  # for each draw that is kept
@@ -28,7 +28,7 @@ class Approximation(NamedTuple):
     cpu_seconds: float
 
 
-def approximate(target: Straightened, gaussian: Gaussian, key: Array, paths: int, draws: int) -> Approximation:
+def approximate(target: Reparametrised, gaussian: Gaussian, key: Array, paths: int, draws: int) -> Approximation:
     """Run L-BFGS from dispersed points in whitened coordinates, and resample the best Gaussian along each path."""
 
     def density(z: Array) -> Array:

@@ -7,11 +7,12 @@ from scipy.optimize import minimize
 from scipy.special import log_ndtr
 
 from cosmoflash.core.portable import Floats
-from cosmoflash.inference.chains import Chains
-from cosmoflash.inference.pathfinder import RELIABLE_K_HAT
-from cosmoflash.inference.posterior import W_PLUS_WA, Posterior, target_of
+from cosmoflash.core.prepared import Prepared
+from cosmoflash.inference.posterior import W_PLUS_WA, Posterior
 from cosmoflash.inference.priors import Prior
-from cosmoflash.observables import names
+from cosmoflash.inference.results.chains import Chains
+from cosmoflash.inference.sampling.pathfinder import RELIABLE_K_HAT
+from cosmoflash.parameters import floor_of, target_of
 
 R_HAT, FEWEST_EFFECTIVE = 1.01, 100
 MOST_DIVERGENT = MOST_CUT = 0.01
@@ -78,24 +79,16 @@ def share_beyond(values: Floats, face: float, bound: float, other_end: float) ->
 def _limited(posterior: Posterior, chains: Chains) -> Iterator[tuple[str, Floats, tuple[float, float], Prior | None]]:
     """Yield each quantity that the emulators limit, with its draws, its range and any prior on it."""
     for name, prior in posterior.asked.items():
-        yield name, chains[name].ravel(), posterior.range_of(name), prior
+        yield name, chains[name].ravel(), posterior.range_of(name), None if name in posterior.unstated else prior
     direct = {target_of(name) for name in posterior.names if np.isfinite(posterior.range_of(name)[0])}
     for name in posterior.box.keys() & chains.samples.keys() - direct:
         yield name, chains[name].ravel(), posterior.box[name], posterior.derived_priors.get(name)
-    columns = {
-        target_of(name): chains[name].ravel()
-        for name in posterior.names
-        if target_of(name) in direct and name not in ("h", "As")
-    }
-    columns |= {name: chains[name].ravel() for name in names.COSMOLOGY if name in chains.samples}
-    fixed = posterior.theory.cosmology(posterior.point(posterior.vector(chains.facts["best_fit"])))
     rows = np.linspace(0, chains.log_posterior.size - 1, _THINNED).astype(int)
-    for prepared in posterior.theory.prepared.values():
-        known = {slot.name for slot in prepared.signature.slots}
-        points = (
-            {name: columns[name][row] if name in columns else value for name, value in fixed.items() if name in known}
-            for row in rows
-        )
+    vectors = np.stack([chains[name].ravel()[rows] for name in posterior.names], axis=1)
+    cosmologies = [posterior.cosmology(x) for x in vectors]
+    for model, reach, prepared in list(posterior.supplier.requests):
+        assert isinstance(prepared, Prepared)
+        points = (cosmology.inputs(model, reach) for cosmology in cosmologies)
         first = [prepared.margins(next(points)) for _ in range(20)]
         spread = np.array([[value for _, value in row] for row in first])
         room = [min(value - limit.low, limit.high - value) for limit, value in first[0]]
@@ -111,7 +104,7 @@ def cuts(posterior: Posterior, chains: Chains) -> list[str]:
     found = {}
     for name, values, (low, high), prior in _limited(posterior, chains):
         least, most = prior.bounds if prior else (-np.inf, np.inf)
-        least = max(least, 0.0) if name == "mnu" else least
+        least = max(least, floor_of(name))
         if values.std() <= 1e-9 * abs(values.mean()):
             continue
         for sign, face, bound, other in ((1, high, most, max(low, least)), (-1, low, least, min(high, most))):
@@ -119,8 +112,9 @@ def cuts(posterior: Posterior, chains: Chains) -> list[str]:
                 sign * (bound - face) > 1e-6 * values.std()
                 and (share := share_beyond(sign * values, sign * face, sign * bound, sign * other)) > MOST_CUT
             ):
+                remedy = f"state a prior on {name}" if name in posterior.unstated else "narrow the prior on purpose"
                 found[name, sign] = (
                     f"the emulators' limit {name} = {face:g} cuts off about {share:.0%} of the posterior; "
-                    "narrow the prior on purpose, or train a wider emulator"
+                    f"{remedy}, or train a wider emulator"
                 )
     return list(found.values())

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cosmoflash.core.files import PathLike, replacing
-from cosmoflash.inference.chains import Chains
 from cosmoflash.inference.likelihoods.base import Panel
+from cosmoflash.inference.results.chains import Chains
 
 _COLUMNS = 3
 _POWER_OF_X = {"k": 1, "s": 2}

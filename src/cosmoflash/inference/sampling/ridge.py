@@ -13,9 +13,10 @@ import numpy as np
 from cosmoflash.core.portable import NUMPY, Array, Floats, Namespace
 from cosmoflash.core.tracing import JAX
 from cosmoflash.inference.optimise import Gaussian
-from cosmoflash.inference.polynomial import levelled, monomials, term_count
-from cosmoflash.inference.posterior import Posterior, target_of
-from cosmoflash.inference.series import Series
+from cosmoflash.inference.posterior import Posterior
+from cosmoflash.inference.sampling.polynomial import levelled, monomials, term_count
+from cosmoflash.inference.sampling.series import LocalSeries
+from cosmoflash.parameters import target_of
 
 _NEAR_A_BOUND = 3.8  # standard deviations
 _THIN = 3.0  # the marginal width over the conditional one, from which a curve matters
@@ -45,10 +46,10 @@ class Polynomial(NamedTuple):
         return xp.matmul(self.terms(xp, deviation), self.coefficients[:, None]) * self.direction
 
 
-class Straightened:
+class Reparametrised:
     """A posterior in straight coordinates, with the methods of `Posterior` that samplers use."""
 
-    def __init__(self, posterior: Posterior, gaussian: Gaussian, series: Series | None = None) -> None:
+    def __init__(self, posterior: Posterior, gaussian: Gaussian, series: LocalSeries | None = None) -> None:
         self.posterior, self.series = posterior, series
         self.centre, root, self.softness = gaussian
         covariance = root @ root.T
@@ -96,7 +97,7 @@ class Straightened:
         names = self.posterior.names
         cosmological = np.array([target_of(name) in self.posterior.box for name in names])
         widths, left = np.sqrt(np.diag(covariance)), np.ones(len(names), bool)
-        samples = [np.isin(names, block.inputs + block.linear) for block in self.posterior.bound.blocks]
+        samples = [np.isin(names, sample.inputs + sample.linear) for sample in self.posterior.term.samples]
         for group in (*samples, cosmological):
             for _ in range(_MOST_RIDGES):
                 precision = np.zeros_like(covariance)

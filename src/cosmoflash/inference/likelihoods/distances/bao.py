@@ -5,9 +5,10 @@ import numpy as np
 
 from cosmoflash.core.portable import Array
 from cosmoflash.core.tracing import JAX
-from cosmoflash.inference.likelihoods.base import Bound, Likelihood, Panel
+from cosmoflash.cosmology.cosmology import Cosmology
+from cosmoflash.cosmology.suppliers import Supplier
+from cosmoflash.inference.likelihoods.base import Likelihood, LikelihoodTerm, Panel
 from cosmoflash.inference.likelihoods.gaussian import whitening
-from cosmoflash.inference.theory import Point, Theory
 from cosmoflash.observables.expansion import HUBBLE_LENGTH
 from cosmoflash.readers.arrays import read_covariance
 from cosmoflash.readers.folder import data_file
@@ -21,27 +22,27 @@ class DESIBAO(Likelihood):
 
     label = "desi-dr2-bao"
 
-    def bind(self, theory: Theory) -> Bound:
+    def bind(self, supplier: Supplier) -> LikelihoodTerm:
         """Return the Gaussian likelihood."""
         table = np.genfromtxt(data_file(f"{_STEM}_mean.txt"), dtype=str)
         (z, data), kinds = table[:, :2].astype(float).T, table[:, 2]
         covariance = read_covariance(data_file(f"{_STEM}_cov.txt"), len(z))
         distinct, place = np.unique(z, return_inverse=True)
-        background = theory.distances(distinct)
+        background = supplier.background(distinct)
         whiten = whitening(covariance)
         across, along, of_z = np.array([_POWERS[kind] for kind in kinds]).T
         exponents = np.vstack([np.eye(len(distinct))[:, place] * across, -np.eye(len(distinct))[:, place] * along])
 
-        def model(point: Point) -> Array:
-            found = background(point, {})
-            logs = jnp.log(jnp.concatenate([found["comoving_distance"], found["hubble"] / (100 * HUBBLE_LENGTH)]))
+        def model(cosmology: Cosmology) -> Array:
+            found = background(cosmology)
+            logs = jnp.log(jnp.concatenate([found["transverse_distance"], found["hubble"] / (100 * HUBBLE_LENGTH)]))
             return jnp.exp(JAX.matmul(logs, exponents)) * z**of_z / found["rdrag"]
 
-        def panels(point: Point) -> list[Panel]:
-            own, sigma = np.asarray(model(point)), np.sqrt(np.diag(covariance))
+        def panels(cosmology: Cosmology) -> list[Panel]:
+            own, sigma = np.asarray(model(cosmology)), np.sqrt(np.diag(covariance))
             return [
                 Panel(f"{self.label} {kind}", "z", *(values[kinds == kind] for values in (z, data, sigma, own)))
                 for kind in _POWERS
             ]
 
-        return Bound(lambda point: -0.5 * (JAX.matmul(data - model(point), whiten) ** 2).sum(), panels)
+        return LikelihoodTerm(lambda cosmology: -0.5 * (JAX.matmul(data - model(cosmology), whiten) ** 2).sum(), panels)

@@ -11,7 +11,7 @@ import numpy as np
 from cosmoflash.core.caches import read_cached, write_cached
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Floats
-from cosmoflash.inference.kernels import Draws, Walk
+from cosmoflash.inference.sampling.kernels import ChainState, Draws
 
 STATE_FORMAT = 2
 _SECONDS_BETWEEN_SAVES = 10
@@ -29,7 +29,7 @@ def read_state(path: Path) -> dict[str, Any] | None:
     return stored
 
 
-class Progression:
+class SavedRounds:
     """The rounds made so far, and the file that keeps them.
 
     Parameters
@@ -44,12 +44,18 @@ class Progression:
     """
 
     def __init__(
-        self, walk: Walk, identity: str, probe: Callable[[Floats], Floats], checkpoint: Path | None, *, restart: bool
+        self,
+        state: ChainState,
+        identity: str,
+        probe: Callable[[Floats], Floats],
+        checkpoint: Path | None,
+        *,
+        restart: bool,
     ) -> None:
-        self.walk, self.identity, self.checkpoint = walk, identity, checkpoint
+        self.state, self.identity, self.checkpoint = state, identity, checkpoint
         self.rounds: list[Draws] = []
         self.cpu_seconds, self.saved = 0.0, time.monotonic()
-        self._probed = {"probes": walk.states.position[:4], "probed": probe(walk.states.position[:4])}
+        self._probed = {"probes": state.states.position[:4], "probed": probe(state.states.position[:4])}
         if not checkpoint or not (stored := read_state(checkpoint)):
             return
         if stored["format"] != STATE_FORMAT or stored["identity"] != identity:
@@ -57,8 +63,8 @@ class Progression:
         elif not np.allclose(probe(stored["probes"]), stored["probed"], rtol=1e-9, atol=1e-7):
             difference = "other data, other likelihoods or other emulators"
         else:
-            leaves = [stored[f"walk{place}"] for place in range(len(jax.tree.leaves(walk)))]
-            self.walk = jax.tree.unflatten(jax.tree.structure(walk), leaves)
+            leaves = [stored[f"state{place}"] for place in range(len(jax.tree.leaves(state)))]
+            self.state = jax.tree.unflatten(jax.tree.structure(state), leaves)
             self.rounds = [Draws(*fields) for fields in zip(*(stored[name] for name in Draws._fields), strict=True)]
             self.cpu_seconds = float(stored["cpu_seconds"])
             return
@@ -80,7 +86,7 @@ class Progression:
                 "identity": self.identity,
                 "cpu_seconds": self.cpu_seconds,
             }
-            arrays |= {f"walk{place}": leaf for place, leaf in enumerate(jax.tree.leaves(self.walk))}
+            arrays |= {f"state{place}": leaf for place, leaf in enumerate(jax.tree.leaves(self.state))}
             arrays |= dict(zip(Draws._fields, map(np.stack, zip(*self.rounds, strict=True)), strict=True))
             write_cached(self.checkpoint, arrays | self._probed)
             self.saved = time.monotonic()

@@ -27,7 +27,7 @@ _MOST_STEPS = 300
 _CURVED, _SHORT_SHARE = 1.5, 0.2
 
 
-class Walk(NamedTuple):
+class ChainState(NamedTuple):
     """The chains' states in unbounded coordinates, their whitening, and the tuning of their shared step size."""
 
     states: HMCState
@@ -110,16 +110,16 @@ def fresh_tuning(step: float) -> Any:
 
 
 def round_of_draws(unbounded: Callable[[Array, Array], Array], method: str, acceptance: float) -> Any:
-    """Return the function ``(walk, key, tune, reach)`` that makes `DRAWS_A_ROUND` draws.
+    """Return the function ``(chains, key, tune, reach)`` that makes `DRAWS_A_ROUND` draws.
 
     One compilation serves warm-up too.
     """
     update = dual_averaging_adaptation(acceptance, gamma=0.1)[1]
 
     @outermost
-    def run(walk: Walk, key: Array, tune: Array, reach: Array) -> tuple[Walk, Draws]:
-        centre, root, softness = walk.gaussian
-        inverse = jnp.linalg.inv(walk.gaussian.root)
+    def run(chains: ChainState, key: Array, tune: Array, reach: Array) -> tuple[ChainState, Draws]:
+        centre, root, softness = chains.gaussian
+        inverse = jnp.linalg.inv(chains.gaussian.root)
 
         def density(z: Array) -> Array:
             return unbounded(centre + root @ z, softness)
@@ -134,16 +134,16 @@ def round_of_draws(unbounded: Callable[[Array, Array], Array], method: str, acce
             )
             return (states, tuning), (states, *rest)
 
-        position, value, gradient = walk.states
+        position, value, gradient = chains.states
         whitened = HMCState((position - centre) @ inverse.T, value, gradient @ root)
         (_, tuning), (states, divergent, gradients) = jax.lax.scan(
-            draw, (whitened, walk.tuning), jax.random.split(key, (DRAWS_A_ROUND, 1 + len(position)))
+            draw, (whitened, chains.tuning), jax.random.split(key, (DRAWS_A_ROUND, 1 + len(position)))
         )
         draws = Draws(
             centre + states.position @ root.T, states.logdensity_grad @ inverse, states.logdensity, divergent, gradients
         )
-        return Walk(
-            HMCState(draws.position[-1], draws.log_density[-1], draws.gradient[-1]), walk.gaussian, tuning
+        return ChainState(
+            HMCState(draws.position[-1], draws.log_density[-1], draws.gradient[-1]), chains.gaussian, tuning
         ), draws
 
     return run

@@ -1,4 +1,4 @@
-"""Galaxy likelihoods: blocks of data, with parameters that enter linearly integrated out."""
+"""Galaxy likelihoods: samples, with parameters that enter linearly integrated out."""
 
 from collections.abc import Sequence
 
@@ -10,10 +10,11 @@ from pydantic import PositiveInt
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Array
 from cosmoflash.core.tracing import JAX
-from cosmoflash.inference.likelihoods.base import GIVEN_ROWS, Block, Bound, Likelihood, Panel, Priors, Source
+from cosmoflash.cosmology.cosmology import Cosmology
+from cosmoflash.cosmology.suppliers import Supplier
+from cosmoflash.inference.likelihoods.base import Likelihood, LikelihoodTerm, Panel, Priors, SampleData, Source
 from cosmoflash.inference.likelihoods.gaussian import marginalised, whitening
 from cosmoflash.inference.priors import Prior
-from cosmoflash.inference.theory import Point, Theory
 from cosmoflash.readers.arrays import read_covariance
 
 
@@ -35,51 +36,54 @@ class Galaxies(Likelihood):
     mocks: PositiveInt | None = None
     marginalise: bool = True
 
-    def blocks(self, theory: Theory) -> Sequence[Block]:
-        """Return each sample's block."""
+    def sample_data(self, supplier: Supplier) -> Sequence[SampleData]:
+        """Return each sample's data and model."""
         raise NotImplementedError
 
     def nuisances(self) -> tuple[Priors, set[str]]:
         """Return every nuisance parameter's prior, and the names of the linear ones."""
         raise NotImplementedError
 
-    def _integrated(self) -> dict[str, tuple[float, float]]:
+    def marginalised_priors(self) -> dict[str, Prior]:
+        """Return the untruncated normal priors of the linear parameters, unless ``marginalise`` is off."""
         priors, linear = self.nuisances()
-        own = {name: prior for name, prior in priors.items() if name in linear and isinstance(prior, Prior)}
         return {
-            name: prior.normal for name, prior in own.items() if self.marginalise and prior.normal and not prior.uniform
+            name: prior
+            for name, prior in priors.items()
+            if self.marginalise and name in linear and isinstance(prior, Prior) and prior.normal and not prior.uniform
         }
 
     def priors(self) -> Priors:
         """Return the priors of the parameters that are sampled or fixed."""
-        integrated = self._integrated()
+        integrated = self.marginalised_priors()
         return {name: prior for name, prior in self.nuisances()[0].items() if name not in integrated}
 
-    def bind(self, theory: Theory) -> Bound:
+    def bind(self, supplier: Supplier) -> LikelihoodTerm:
         """Return the likelihood."""
-        blocks, integrated = self.blocks(theory), self._integrated()
-        keep = np.concatenate([block.keep for block in blocks])
-        if self.covariance_scale <= 0 or not all(block.keep.any() for block in blocks):
+        samples, integrated = self.sample_data(supplier), self.marginalised_priors()
+        keep = np.concatenate([sample.keep for sample in samples])
+        if self.covariance_scale <= 0 or not all(sample.keep.any() for sample in samples):
             raise InputError("covariance_scale must be positive, and the cuts must leave every sample some data.")
         covariance = self.covariance_scale * read_covariance(self.covariance, len(keep), keep)
         whiten = whitening(covariance, self.mocks)
-        data = np.concatenate([block.data for block in blocks])[keep]
-        centre, width = np.array(list(integrated.values())).reshape(-1, 2).T
+        data = np.concatenate([sample.data for sample in samples])[keep]
+        centre, width = np.array([prior.normal for prior in integrated.values()]).reshape(-1, 2).T
 
-        def rows(point: Point) -> Array:
+        def rows(cosmology: Cosmology) -> Array:
             """Return the model at the centres of the integrated priors, then its change for 1σ of each."""
-            values = {**point, **dict(zip(integrated, centre, strict=True))}
+            centres = dict(zip(integrated, centre, strict=True))
             parts = []
-            for block in blocks:
-                changes = np.array([[0.0, *(name == own for own in block.linear)] for name in integrated])
-                at_centre = jnp.array([1.0, *(values[name] for name in block.linear)])
+            for sample in samples:
+                changes = np.array([[0.0, *(name == own for own in sample.linear)] for name in integrated])
+                at_centre = jnp.array(
+                    [1.0, *(centres[name] if name in centres else cosmology[name] for name in sample.linear)]
+                )
                 mix = jnp.vstack([at_centre, width[:, None] * changes.reshape(-1, len(at_centre))])
-                own = point[GIVEN_ROWS][block.model] if GIVEN_ROWS in point else block.model(point)
-                parts.append(JAX.matmul(mix, own))
+                parts.append(JAX.matmul(mix, cosmology.shared(sample.model)))
             return jnp.hstack(parts)
 
-        def solve(point: Point) -> tuple[Array, Array, Array]:
-            own = rows(point)
+        def solve(cosmology: Cosmology) -> tuple[Array, Array, Array]:
+            own = rows(cosmology)
             whitened = JAX.matmul(own.at[0].set(data - own[0]), whiten)
             return (
                 marginalised(JAX.matmul(whitened, whitened.T))
@@ -87,24 +91,26 @@ class Galaxies(Likelihood):
                 else (-0.5 * (whitened**2).sum(), centre, centre)
             )
 
-        def recover(point: Point, key: Array) -> dict[str, Array]:
+        def recover(cosmology: Cosmology, key: Array) -> dict[str, Array]:
             if not integrated:
                 return {}
-            _, mean, root = solve(point)
+            _, mean, root = solve(cosmology)
             draw = mean + jax.scipy.linalg.solve_triangular(root.T, jax.random.normal(key, mean.shape))
             return dict(zip(integrated, centre + width * draw, strict=True))
 
-        def panels(point: Point) -> list[Panel]:
-            model = np.append(1, solve(point)[1]) @ np.asarray(rows(point))
+        def panels(cosmology: Cosmology) -> list[Panel]:
+            model = np.append(1, solve(cosmology)[1]) @ np.asarray(rows(cosmology))
             sigma = np.sqrt(np.diag(covariance))
-            x, labels = (np.concatenate([getattr(block, field) for block in blocks])[keep] for field in ("x", "labels"))
-            axes = {label: block.axis for block in blocks for label in block.labels[block.keep]}
+            x, labels = (
+                np.concatenate([getattr(sample, field) for sample in samples])[keep] for field in ("x", "labels")
+            )
+            axes = {label: sample.axis for sample in samples for label in sample.labels[sample.keep]}
             return [
                 Panel(label, axis, *(values[labels == label] for values in (x, data, sigma, model)))
                 for label, axis in axes.items()
             ]
 
-        return Bound(lambda point: solve(point)[0], panels, recover=recover, blocks=blocks)
+        return LikelihoodTerm(lambda cosmology: solve(cosmology)[0], panels, recover=recover, samples=samples)
 
 
 def merged_priors(defaults: Priors, given: Priors, suffix: str) -> dict[str, Prior | float]:

@@ -12,34 +12,12 @@ from arviz_stats.base import array_stats
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
 from cosmoflash.core.portable import Floats
-from cosmoflash.inference.fit_folder import SUMMARY, fit_folder, require_room_for_chains
+from cosmoflash.inference.results.folder import SUMMARY, fit_folder, require_room_for_chains
+from cosmoflash.parameters import label_of
 from cosmoflash.readers.arrays import read_array
 from cosmoflash.readers.chains import ROOT
 
 FORMAT = 1
-_LABELS = {
-    "ombh2": r"\Omega_b h^2",
-    "omch2": r"\Omega_c h^2",
-    "H0": "H_0",
-    "logA": r"\ln(10^{10} A_s)",
-    "ns": "n_s",
-    "tau": r"\tau",
-    "mnu": r"\sum m_\nu",
-    "w": "w_0",
-    "wa": "w_a",
-    "nnu": r"N_\mathrm{eff}",
-    "omegam": r"\Omega_m",
-    "sigma8": r"\sigma_8",
-    "S8": "S_8",
-    "rdrag": r"r_\mathrm{drag}",
-    "thetastar": r"\theta_*",
-    "cosmomc_theta": r"\theta_\mathrm{MC}",
-}
-
-
-def label_of(name: str) -> str:
-    """Return a parameter's LaTeX label."""
-    return _LABELS.get(name, r"\mathrm{" + name.replace("_", r"\_") + "}")
 
 
 def mixing(draws: Floats) -> tuple[Floats, Floats]:

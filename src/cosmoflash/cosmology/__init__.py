@@ -1,0 +1,1 @@
+"""One point in parameter space, and the emulators or exact codes that predict its observables."""

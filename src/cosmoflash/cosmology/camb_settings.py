@@ -1,0 +1,113 @@
+"""CAMB's settings: those that change only its accuracy, and the physics that an emulator was trained with."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from cosmoflash.core.emulator import Emulator
+from cosmoflash.core.errors import InputError, OutOfRangeError
+from cosmoflash.parameters import Reach, reach_of
+
+ACCURACY = frozenset({
+    "AccuracyBoost", "lAccuracyBoost", "lSampleBoost", "DoLateRadTruncation", "min_l_logl_sampling", "max_eta_k",
+    "lens_potential_accuracy", "lens_margin", "lens_output_margin", "k_eta_fac", "lens_k_eta_reference", "kmax",
+    "k_per_logint", "accurate_massive_neutrino_transfers", "max_l_tensor", "max_eta_k_tensor", "AccurateBB",
+    "AccuratePolarization", "AccurateReionization", "tau_solve_accuracy_boost", "tau_timestep_boost",
+    "tau_max_redshift", "max_zrei",
+})  # fmt: skip
+"""Settings that change no physics."""
+RESOLUTION = ACCURACY | {"lmax", "linear", "weights", "k", "theta_H0_range"}
+"""Those, and the solvers' own settings for where and how finely they compute."""
+_PHYSICS: dict[str, tuple[Any, Reach]] = {
+    "num_massive_neutrinos": (1, Reach.GEOMETRY),
+    "neutrino_hierarchy": ("degenerate", Reach.GEOMETRY),
+    "standard_neutrino_neff": (3.044, Reach.GEOMETRY),
+    "dark_energy_model": ("ppf", Reach.GEOMETRY),
+    "recombination_model": ("recfast", Reach.GEOMETRY),
+    "bbn_predictor": ("PRIMAT_Yp_DH_ErrorMC_2024.dat", Reach.GEOMETRY),
+    "cs2": (1.0, Reach.MATTER),
+    "pivot_scalar": (0.05, Reach.MATTER),
+    "scalar_initial_condition": ("initial_adiabatic", Reach.MATTER),
+    "initial_power_model": ("initialpowerlaw", Reach.MATTER),
+    "non_linear_model": ("halofit", Reach.MATTER),
+    "Min_kh_nonlinear": (0.005, Reach.MATTER),
+    "halofit_version": ("mead2020", Reach.CMB),
+    "nonlinear": (True, Reach.CMB),
+    "DoLensing": (True, Reach.CMB),
+    "WantVectors": (False, Reach.CMB),
+    "pivot_tensor": (0.05, Reach.CMB),
+    "reionization_model": ("tanhreionization", Reach.CMB),
+    "Reionization": (True, Reach.CMB),
+    "use_optical_depth": (True, Reach.CMB),
+    "include_helium_fullreion": (True, Reach.CMB),
+    "deltazrei": (0.5, Reach.CMB),
+}
+"""CAMB's defaults, and the first results that each affects. ``halofit_version`` is that of the CMB's lensing."""
+_SAME = {"darkenergyppf": "ppf", "fluid": "ppf", "darkenergyfluid": "ppf"}  # a fluid is PPF wherever CAMB accepts one
+
+
+def _plain(value: Any) -> Any:
+    return _SAME.get(value.lower(), value.lower()) if isinstance(value, str) else value
+
+
+def reach_of_setting(name: str) -> Reach:
+    """Return the first results that a setting or a parameter affects."""
+    return _PHYSICS[name][1] if name in _PHYSICS else reach_of(name)
+
+
+def _recipe_settings(emulator: Emulator) -> dict[str, Any]:
+    solver = emulator.contents.description.get("recipe", {}).get("solver", {})
+    return dict(solver.get("settings", {})) if solver.get("name", "").startswith("camb") else {}
+
+
+def trained_settings(emulator: Emulator) -> dict[str, Any]:
+    """Return the physical settings that an emulator's training runs had."""
+    species = emulator.contents.description["attributes"].get("species", 1)
+    defaults = {name: value for name, (value, _) in _PHYSICS.items()} | {"num_massive_neutrinos": species}
+    return defaults | {name: value for name, value in _recipe_settings(emulator).items() if name not in RESOLUTION}
+
+
+def changes_geometry(emulator: Emulator) -> list[str]:
+    """Return the settings, but for the number of neutrinos, by which an emulator's expansion history is not CAMB's."""
+    return [
+        f"{name}: {value}"
+        for name, value in sorted(trained_settings(emulator).items())
+        for default, reach in [_PHYSICS.get(name, (None, reach_of(name)))]
+        if reach == Reach.GEOMETRY and _plain(value) != _plain(default) and name != "num_massive_neutrinos"
+    ]
+
+
+def require_trained(settings: Mapping[str, Any], emulator: Emulator, reach: Reach) -> None:
+    """Refuse a setting that affects results of some reach, unless the emulator was trained with it."""
+    trained = trained_settings(emulator)
+    for name, value in settings.items():
+        if name == "halofit_version" and emulator.model.removeprefix("plain-") != "cmb":
+            continue  # `non_linear_kind` applies it
+        if reach_of_setting(name) <= reach and _plain(value) != _plain(trained.get(name)):
+            instead = f"; it has {trained[name]}" if name in trained else ""
+            raise InputError(f"{name} = {value} is not what the {emulator.model} emulator was trained with{instead}.")
+
+
+def non_linear_kind(settings: Mapping[str, Any], matter: Emulator) -> str:
+    """Return the kind of `matter` spectrum that is CAMB's with these settings."""
+    kinds = non_linear_versions(_recipe_settings(matter), matter.contents.description["parameters"])
+    version = str(settings.get("halofit_version", kinds["hmcode"])).lower()
+    if version not in kinds.values():
+        raise InputError(f"halofit_version = {version} is not available; it can be {' or '.join(kinds.values())}.")
+    return next(kind for kind, trained in kinds.items() if trained == version)
+
+
+def non_linear_versions(settings: Mapping[str, Any], names: Collection[str]) -> dict[str, str]:
+    """Return CAMB's ``halofit_version`` for the two non-linear kinds of spectrum, in a run with some parameters."""
+    feedback = "HMCode_logT_AGN" in names or "HMCode_logT_AGN" in settings
+    versions = {"halofit": "takahashi", "hmcode": "mead2020_feedback" if feedback else "mead2020"}
+    if chosen := settings.get("halofit_version"):
+        versions["hmcode" if chosen.startswith("mead") else "halofit"] = chosen
+    if feedback and versions["hmcode"] != "mead2020_feedback":
+        raise InputError(f"HMCode_logT_AGN has no effect with halofit_version = {chosen}; use mead2020_feedback.")
+    return versions
+
+
+def require_hubble_within(ends: Sequence[float], hubble: float) -> None:
+    """Reject an H0, found from an angle, that is outside CAMB's ``theta_H0_range``. That range is a prior."""
+    if not ends[0] <= hubble <= ends[1]:
+        raise OutOfRangeError(f"H0 = {hubble:.6g} is outside theta_H0_range.")

@@ -1,0 +1,236 @@
+"""Where a cosmology's predictions come from.
+
+A likelihood tells a supplier once what it needs, so that requests merge and linear steps fold. It gets back
+*predictions*: functions of a `Cosmology`. The emulators, the exact codes and given spectra all supply the same ones.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cosmoflash.core.emulator import DIRECT_CALLS_ON_NUMPY, RecentOptions
+from cosmoflash.core.errors import InputError
+from cosmoflash.core.portable import Array, Floats
+from cosmoflash.core.prepared import Prepared, namespace_of
+from cosmoflash.cosmology.emulators import Emulators
+from cosmoflash.observables.projection import Sampled, refuse_tail
+from cosmoflash.parameters import Reach
+
+if TYPE_CHECKING:
+    from cosmoflash.cosmology.cosmology import Cosmology
+
+Prediction = Callable[["Cosmology"], Any]
+
+
+class Request(NamedTuple):
+    """One model with its options fixed. ``function`` takes the parameters that can affect results of this ``reach``."""
+
+    model: str
+    reach: Reach
+    function: Callable[[Mapping[str, Any]], Any]
+
+    def __call__(self, cosmology: "Cosmology", tracer: Mapping[str, Any] | None = None) -> Any:
+        """Return the model's result, for a galaxy model with the ``tracer``'s parameters."""
+        inputs = cosmology.inputs(self.model, self.reach)
+        return self.function({**inputs, **tracer} if tracer else inputs)
+
+
+class Folded(NamedTuple):
+    """Windowed CMB spectra. Those of spectrum ``s`` are ``coefficients(cosmology)[s] @ matrices[s] + offsets[s]``."""
+
+    coefficients: Prediction
+    matrices: list[Floats]
+    offsets: list[Floats]
+
+
+def highest_needed(windows: Mapping[str, Floats], limit: int) -> int:
+    """Return the last ℓ with any weight, or ``limit`` if only a tail lies beyond it. A larger share is refused."""
+    for name, window in windows.items():
+        weight = np.abs(window[window.any(axis=1)])
+        share = (weight[:, limit + 1 :].sum(axis=1) / weight.sum(axis=1)).max()
+        refuse_tail(f"a band of {name}", share, f"the spectra's ℓ = {limit}")
+    return max(2, min(limit, max(int(np.flatnonzero(window.any(axis=0))[-1]) for window in windows.values())))
+
+
+def _up_to(lmax: int, window: Floats) -> Floats:
+    """Return a window with the shape ``(lmax + 1, bands)``."""
+    return np.pad(window, ((0, 0), (0, max(0, lmax + 1 - window.shape[1]))))[:, : lmax + 1].T
+
+
+class _Merged:
+    """Requests that differ only in their z and k, which one call serves. Compilation and gradients cost by the call."""
+
+    def __init__(self, supplier: "Supplier", model: str, reach: Reach, options: Mapping[str, Any]) -> None:
+        self._supplier, self._model, self._reach, self._options = supplier, model, reach, options
+        self.axes: dict[str, Floats] = {}
+
+    def add(self, **axes: Any) -> None:
+        self.axes = {name: np.union1d(self.axes.get(name, []), values) for name, values in axes.items()}
+        self.__dict__.pop("request", None)
+
+    @cached_property
+    def request(self) -> Request:
+        return self._supplier.request(self._model, self._reach, **self._options, **self.axes)
+
+    def __call__(self, cosmology: "Cosmology") -> Any:
+        return self.request(cosmology)
+
+
+class Supplier:
+    """The predictions that likelihoods need, in terms of a subclass's `prepare`."""
+
+    def __init__(self, emulators: Emulators) -> None:
+        self.emulators = emulators
+        self._merged: dict[str, _Merged] = {}
+        self._recent: dict[str, RecentOptions[Request]] = {}
+
+    def prepare(self, model: str, **options: Any) -> Callable[[Mapping[str, Any]], Any]:
+        """Return the function of the parameters that a model's emulator would, for the same options."""
+        raise NotImplementedError
+
+    def request(self, model: str, reach: Reach | None = None, /, **options: Any) -> Request:
+        """Fix a model's options. By default its results reach as far as all of its outputs do."""
+        if reach is None:
+            geometry = model == "background" and not options.get("growth", True)
+            reach = Reach.GEOMETRY if geometry else Reach.CMB if model in ("cmb", "background") else Reach.MATTER
+        self.emulators.use(model, reach)
+        return Request(model, reach, self.prepare(model, **options))
+
+    def remembered(self, model: str, reach: Reach | None, options: Mapping[str, Any]) -> Request:
+        """Return `request`, without preparing recent options again."""
+        recent = self._recent.get(key := f"{model}{reach}") or self._recent.setdefault(key, RecentOptions())
+        return recent.find(options) or recent.add(options, self.request(model, reach, **options))
+
+    def _merging(self, model: str, reach: Reach, options: Mapping[str, Any], **axes: Any) -> _Merged:
+        self.emulators.use(model, reach)
+        merged = self._merged.setdefault(repr((model, reach, options)), _Merged(self, model, reach, options))
+        merged.add(**axes)
+        return merged
+
+    def finish_requests(self) -> None:
+        """Prepare the merged requests now, so that one that cannot be met is refused before any work."""
+        for merged in self._merged.values():
+            _ = merged.request
+
+    def highest_multipole(self, spectra: list[str]) -> int:
+        """Return how far some CMB spectra go."""
+        return int(self.emulators["cmb"].lmax)
+
+    def windowed(self, windows: Mapping[str, Floats]) -> Folded:
+        """Return CMB spectra under windows of the shape ``(bands, lmax + 1)``, on ℓ(ℓ+1)C_ℓ/2π."""
+        lmax = highest_needed(windows, self.highest_multipole(list(windows)))
+        request = self.request("cmb", lmax=lmax, ell_factor=True)
+
+        def spectra(cosmology: "Cosmology") -> Array:
+            found = request(cosmology)
+            return namespace_of(*found.values()).array([found[name] for name in windows])
+
+        matrices = [_up_to(lmax, window) for window in windows.values()]
+        return Folded(spectra, matrices, [np.zeros(matrix.shape[1]) for matrix in matrices])
+
+    def background(self, z: Any, *, growth: bool = False) -> Prediction:
+        """Return the background's outputs at some redshifts."""
+        merged = self._merging("background", Reach.MATTER if growth else Reach.GEOMETRY, {"growth": growth}, z=z)
+
+        def outputs(cosmology: "Cosmology") -> Mapping[str, Array]:
+            found, places = cosmology.shared(merged), np.searchsorted(merged.axes["z"], z)
+            if np.array_equal(merged.axes["z"], z):
+                return found
+            return {name: values[places] if np.ndim(values) else values for name, values in found.items()}
+
+        return outputs
+
+    def multipole_terms(self, model: str, sampled: Sampled, z: float, **options: Any) -> Prediction:
+        """Return the projected multipoles of each of a model's terms, shape ``(terms, rows)``."""
+        merged = self._merging(model, Reach.MATTER, options | {"output": "stacked"}, k=sampled.k, z=z)
+
+        def terms(cosmology: "Cosmology") -> Array:
+            spread = merged.axes["k"][:, None] == sampled.k
+            stacked = cosmology.shared(merged)[int(np.searchsorted(merged.axes["z"], z))]
+            matrix = np.vstack(spread @ sampled.matrix.reshape(3, len(sampled.k), -1))
+            return namespace_of(stacked).matmul(stacked.reshape(len(stacked), -1), matrix)
+
+        return terms
+
+    def angular_spectra(
+        self, model: str, *, kind: str, **options: Any
+    ) -> Callable[["Cosmology", Mapping[str, Any]], Any]:
+        """Return C_ℓ^gg and C_ℓ^κg, as a function of the cosmology and of the tracer's parameters."""
+        from cosmoflash.observables.limber import LimberIntegrals
+
+        integrals = LimberIntegrals(self.emulators[model], self.emulators["matter"], **options)
+        galaxies = self.request(model, **integrals.tracer_grid)
+        matter = self.request("matter", kind=kind, **integrals.matter_grid)
+        background = self.background(integrals.background_z)
+
+        def spectra(cosmology: "Cosmology", tracer: Mapping[str, Any]) -> Any:
+            bias = {name: value for name, value in tracer.items() if name != "s_mag"}
+            return integrals(galaxies(cosmology, bias), matter(cosmology), background(cosmology), tracer["s_mag"])
+
+        return spectra
+
+
+class Emulated(Supplier):
+    """The emulators.
+
+    Attributes
+    ----------
+    requests
+        Every request that has been prepared, whose limits can cut off a posterior. They are kept only if asked for.
+    """
+
+    def __init__(
+        self, emulators: Emulators, *, compile_after: int = DIRECT_CALLS_ON_NUMPY, keep_requests: bool = False
+    ) -> None:
+        super().__init__(emulators)
+        self.requests: list[Request] = []
+        self._compile_after, self._keep_requests = compile_after, keep_requests
+
+    def _patient(self, prepared: Prepared) -> Prepared:
+        prepared.compile_after = self._compile_after
+        return prepared
+
+    def _kept(self, request: Request) -> Request:
+        self.requests += [request] * self._keep_requests
+        return request
+
+    def prepare(self, model: str, **options: Any) -> Prepared:
+        """Prepare an emulator."""
+        return self._patient(self.emulators[model].prepare(**options))
+
+    def request(self, model: str, reach: Reach | None = None, /, **options: Any) -> Request:
+        """Fix a model's options."""
+        return self._kept(super().request(model, reach, **options))
+
+    def windowed(self, windows: Mapping[str, Floats]) -> Folded:
+        """Fold the windows into the emulator's last linear step, so that no spectrum is ever formed."""
+        lmax = highest_needed(windows, self.highest_multipole(list(windows)))
+        form = self.emulators.use("cmb", Reach.CMB).linear_form(list(windows), lmax)
+        cut = [_up_to(lmax, window) for window in windows.values()]
+        matrices = [matrix @ window for matrix, window in zip(form.matrix, cut, strict=True)]
+        offsets = [offset @ window for offset, window in zip(form.offset, cut, strict=True)]
+        first = min(int(matrix.any(axis=1).argmax()) for matrix in matrices)
+        request = self._kept(Request("cmb", Reach.CMB, self._patient(form.coefficients)))
+        return Folded(lambda cosmology: request(cosmology)[:, first:], [matrix[first:] for matrix in matrices], offsets)
+
+
+class FixedSpectra(Supplier):
+    """CMB spectra that do not depend on the cosmology: ℓ(ℓ+1)C_ℓ/2π from ℓ = 0, and [ℓ(ℓ+1)]²C_ℓ/2π for ``pp``."""
+
+    def __init__(self, spectra: Mapping[str, Floats]) -> None:
+        super().__init__(Emulators())
+        self._spectra = spectra
+
+    def highest_multipole(self, spectra: list[str]) -> int:
+        """Return how far some of the spectra go."""
+        if missing := [name for name in spectra if name not in self._spectra]:
+            raise InputError(f"this likelihood needs the spectra {', '.join(missing)}.")
+        return min(len(self._spectra[name]) for name in spectra) - 1
+
+    def prepare(self, model: str, **options: Any) -> Callable[[Mapping[str, Any]], Any]:
+        """Return the spectra, and refuse any other model."""
+        if model != "cmb" or not options.get("ell_factor"):
+            raise InputError("this likelihood needs more than CMB spectra with their factor of ℓ(ℓ+1)/2π.")
+        return lambda _: {name: values[: options["lmax"] + 1] for name, values in self._spectra.items()}

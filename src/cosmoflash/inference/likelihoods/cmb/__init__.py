@@ -1,0 +1,1 @@
+"""Likelihoods of CMB spectra and lensing."""

@@ -1,0 +1,1 @@
+"""What a fit gives: chains, their diagnostics, plots, and the folder that holds them."""

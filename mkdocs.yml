@@ -12,6 +12,7 @@ nav:
   - Files and limits: formats.md
   - API: api.md
   - Architecture: architecture.md
+  - extending.md
 markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
 plugins:
   - search

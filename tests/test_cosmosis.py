@@ -96,7 +96,8 @@ def test_an_option_beyond_the_emulators_stops_the_pipeline(tmp_path):
 def test_a_run_whose_posterior_the_box_cuts_fails(tmp_path, mean, is_cut):
     (tmp_path / "local.py").write_text(
         "def setup(options):\n    return 0\n\ndef execute(block, config):\n"
-        f"    block['likelihoods', 'local_like'] = -0.5 * ((block['cosmological_parameters', 'h0'] - {mean}) / 0.02) ** 2\n"
+        f"    pull = (block['cosmological_parameters', 'h0'] - {mean}) / 0.02\n"
+        "    block['likelihoods', 'local_like'] = -0.5 * pull**2\n"
         "    return 0\n"
     )
     changes = ["runtime.sampler=emcee", "emcee.walkers=8", "emcee.samples=100", "emcee.nsteps=100", "emcee.a=2.0"]

@@ -46,9 +46,9 @@ def print_accuracy(accuracy: dict[str, Any]) -> None:
     """Print held-out errors."""
     keys = ("68", "95", "99", "100", "unit", "runs")
     rows = (
-        (region, name, *(own[key] for key in keys))
+        (region, name, *(errors[key] for key in keys))
         for region, outputs in accuracy.items()
-        for name, own in outputs.items()
+        for name, errors in outputs.items()
     )
     print_table(("region", "output", "68%", "95%", "99%", "worst", "unit", "runs"), rows)
 

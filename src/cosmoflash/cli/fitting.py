@@ -46,8 +46,8 @@ def fit(
     for note in chains.facts["notes"]:
         print(f"note: {note}.", file=sys.stderr)
     rows = (
-        (name, own["mean"], f"{own['std']:.3g}", round(own["ess"]), f"{own['r_hat']:.4f}")
-        for name, own in chains.summary(blind=chosen.blind)["parameters"].items()
+        (name, figures["mean"], f"{figures['std']:.3g}", round(figures["ess"]), f"{figures['r_hat']:.4f}")
+        for name, figures in chains.summary(blind=chosen.blind)["parameters"].items()
     )
     print_table(("parameter", "mean", "std", "ess", "r_hat"), rows)
     print(f"\n{chains.facts['divergences']} divergences in {chains.log_posterior.size} draws; results are in {out}")
@@ -73,10 +73,10 @@ def check(
     rows = (
         (
             name,
-            f"{own['shift']:+.4f} ± {own['shift_error']:.4f}",
-            f"{own['width_ratio']:.4f} ± {own['width_error']:.4f}",
+            f"{figures['shift']:+.4f} ± {figures['shift_error']:.4f}",
+            f"{figures['width_ratio']:.4f} ± {figures['width_error']:.4f}",
         )
-        for name, own in shifts.items()
+        for name, figures in shifts.items()
     )
     print_table(("parameter", "shift (σ)", "width ratio"), rows)
     print(f"\nΔχ², exact less emulated: mean {change['mean']:.3g}, scatter {change['scatter']:.3g}")
@@ -85,7 +85,11 @@ def check(
         f"worth {weights['effective_share']:.1%} of the points"
     )
     finish(
-        [f"{name} moves by {own['shift']:+.2f}σ" for name, own in shifts.items() if not abs(own["shift"]) <= tolerance]
+        [
+            f"{name} moves by {figures['shift']:+.2f}σ"
+            for name, figures in shifts.items()
+            if not abs(figures["shift"]) <= tolerance
+        ]
     )
 
 

@@ -130,13 +130,13 @@ def info(
     print()
     rows = (
         (
-            own.name,
-            own.low,
-            own.high,
-            own.unit,
-            "optional" if own.optional else "required" if own.default is None else own.default,
+            parameter.name,
+            parameter.low,
+            parameter.high,
+            parameter.unit,
+            "optional" if parameter.optional else "required" if parameter.default is None else parameter.default,
         )
-        for own in model.parameters.values()
+        for parameter in model.parameters.values()
     )
     print_table(("parameter", "low", "high", "unit", "default"), rows)
     if model.accuracy:

@@ -71,7 +71,9 @@ class Prediction(NamedTuple):
         )
         file.write("# " * (separator == " ") + header.getvalue().strip() + "\n")
         for index in range(len(grids[0])) if "row" in self.axes else [...]:
-            np.savetxt(file, np.column_stack([np.ravel(own[index]) for own in (*grids, *outputs)]), "%.10g", separator)
+            np.savetxt(
+                file, np.column_stack([np.ravel(values[index]) for values in (*grids, *outputs)]), "%.10g", separator
+            )
 
     def _table(self) -> Floats:
         """Return `write_text`'s rows, as an array with a named field for each column."""
@@ -101,7 +103,7 @@ class Prediction(NamedTuple):
         if axis == "row":
             raise InputError("a plot needs several values of ℓ, k or z.")
         x = self.axes[axis]
-        curves = {name: own for name, own in self.outputs.items() if own.ndim >= len(self.axes)}
+        curves = {name: values for name, values in self.outputs.items() if values.ndim >= len(self.axes)}
         figure = Figure((6, 2.2 * len(curves) + 0.5), layout="constrained")
         order = np.argsort(x)[2 * (x[0] == 0 and axis == "ell") :]
         for panel, (name, values) in zip(

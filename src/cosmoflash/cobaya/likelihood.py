@@ -1,12 +1,10 @@
 """The likelihoods of `cosmoflash.inference`, as a Cobaya likelihood."""
 
 import math
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from cobaya.likelihood import Likelihood
-from cobaya.log import LoggedError
 
 from cosmoflash import parameters
 from cosmoflash.cobaya.watching import Watching
@@ -140,7 +138,5 @@ class CosmoflashLikelihood(Watching, Likelihood):
         return value
 
     def _last_log_likelihood(self) -> float:
-        others = 0.0
-        with suppress(LoggedError, TypeError, KeyError):  # those that ran before this one have moved on a point
-            others = sum(other.current_logp for other in self._likelihoods[self._likelihoods.index(self) + 1 :])
-        return float(getattr(self, "_latest", -math.inf) + others)
+        later = self._likelihoods[self._likelihoods.index(self) + 1 :]  # those before this one have moved on a point
+        return float(self._latest + sum(other.current_logp for other in later))

@@ -11,7 +11,7 @@ from cosmoflash import __version__
 from cosmoflash.core.errors import InputError, OutOfRangeError
 from cosmoflash.cosmology.box_watch import BoxWatch
 
-_NONE_FINISHED = suppress(LoggedError, TypeError, KeyError)  # at the first point, or after one that was rejected
+_NONE_FINISHED = suppress(LoggedError, TypeError, KeyError)  # another component rejected the point
 
 
 class Watching:
@@ -41,7 +41,7 @@ class Watching:
         """Note the present point, and the likelihood of the one before it, which is the last that Cobaya finished."""
         if watch := self._watch:
             with _NONE_FINISHED:
-                watch.scored(self._last_log_likelihood())
+                watch.score_last(self._last_log_likelihood)
             try:
                 watch.visited(tuple(self._sampled().values()), refusal)
             except InputError as error:

@@ -13,20 +13,20 @@ _KEPT = 4000
 _FIRST_VERDICT = 4096  # points; then after each doubling
 _FEWEST_REFUSED, _FEWEST_GOOD_AT_THE_END, _FEWEST_GOOD_ON_THE_WAY = 4, 20, 300
 _NEAR = 0.35  # standard deviations
-_MOST_NEAR = 0.015
+_MOST_NEAR = 0.02
 
 
 class BoxWatch:
     """The latest points that a sampler asked for.
 
-    A point is *good* if its posterior is within the 99% level of the best. The box cuts the posterior if over 1.5% of
+    A point is *good* if its posterior is within the 99% level of the best. The box cuts the posterior if over 2% of
     the good points lie within 0.35σ of where points were refused. For a Gaussian under Metropolis proposals, that is
     about where the box cuts off 1%. Points that are refused far from the good ones, as during burn-in, do not count.
 
     Parameters
     ----------
     log_prior
-        The sampler's prior at a vector, if it is not part of what `scored` gets.
+        The sampler's prior at a vector, if it is not part of what `score_last` gets.
     """
 
     def __init__(self, log_prior: Callable[[Floats], float] = lambda x: 0.0) -> None:
@@ -48,10 +48,10 @@ class BoxWatch:
             self._next_verdict *= 2
             self.require_uncut(_FEWEST_GOOD_ON_THE_WAY)
 
-    def scored(self, log_density: float) -> None:
-        """Note the log density of the last point."""
+    def score_last(self, log_density: Callable[[], float]) -> None:
+        """Note the log density of the last point, unless it was refused."""
         if self._latest and self._latest[-1][1] is None:
-            self._latest[-1][2] = log_density
+            self._latest[-1][2] = log_density()
 
     def summary(self) -> str:
         """Return how many points were refused and why, or nothing if none was."""
@@ -84,7 +84,7 @@ class BoxWatch:
             both = np.vstack([good, refused - refused.mean(axis=0)])
             normal = np.linalg.pinv(both.T @ both, 1e-10) @ refused.mean(axis=0)
             along = good @ normal
-            if np.mean(along > np.quantile(refused @ normal, 0.2) - _NEAR * along.std()) > _MOST_NEAR:
+            if np.mean(along > np.quantile(refused @ normal, 0.05) - _NEAR * along.std()) > _MOST_NEAR:
                 raise InputError(
                     f"the emulators' limit {face} cuts off part of this posterior, so its samples are wrong; "
                     "narrow the prior on purpose, or train a wider emulator."

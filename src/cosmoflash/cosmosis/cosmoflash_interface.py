@@ -46,7 +46,7 @@ def _score_previous(config: Config) -> None:
     if (block := config.previous) is not None and (priors := block.keys("priors")):
         config.watch.dimensions = len(priors)
         terms = [block[key] for key in (*priors, *block.keys("likelihoods"))]
-        config.watch.scored(sum(term for term in terms if isinstance(term, float)))
+        config.watch.score_last(lambda: sum(term for term in terms if isinstance(term, float)))
 
 
 def execute(block: Any, config: Config) -> int:

@@ -59,9 +59,9 @@ def _shifts(draws: Floats, sigma: float, log_weights: Floats) -> dict[str, float
     """Return how reweighting moves the points' mean (in σ) and their width, with jackknife errors."""
 
     def moved(keep: Any) -> Floats:
-        own, weights = draws[keep], softmax(log_weights[keep])
-        mean = weights @ own
-        return np.array([(mean - own.mean()) / sigma, np.sqrt(weights @ (own - mean) ** 2) / own.std()])
+        kept, weights = draws[keep], softmax(log_weights[keep])
+        mean = weights @ kept
+        return np.array([(mean - kept.mean()) / sigma, np.sqrt(weights @ (kept - mean) ** 2) / kept.std()])
 
     count = len(draws)
     shift, width = moved(...)
@@ -129,7 +129,7 @@ def _report(
         "delta_chi2": {"mean": change.mean(), "scatter": change.std(ddof=1), "values": change.tolist()},
         "weights": {"values": weights.tolist(), "effective_share": 1 / (weights**2).mean()},
         "parameters": {
-            name: _shifts(chains[name].ravel()[rows], own["std"], -change / 2)
-            for name, own in chains.statistics.items()
+            name: _shifts(chains[name].ravel()[rows], statistics["std"], -change / 2)
+            for name, statistics in chains.statistics.items()
         },
     }

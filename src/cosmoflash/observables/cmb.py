@@ -62,8 +62,8 @@ def features(xp: Namespace, cosmos: BackgroundModel, history: Dense, extras: int
         xp, parts, early, expansion.radial_distance_to_recombination(xp, cosmos, parts), 0
     )
     dark = xp.dot(expansion.dark_energy_weight(xp, cosmos.sight.a, cosmos.sight.log_a, parts), history)
-    own = xp.array((angle, theta[LOGA], theta[NS], theta[TAU], xp.log(theta[TAU])))
-    return xp.concatenate((own, primary, dark, theta[AFTER_COSMOLOGY : AFTER_COSMOLOGY + extras]))
+    spectral = xp.array((angle, theta[LOGA], theta[NS], theta[TAU], xp.log(theta[TAU])))
+    return xp.concatenate((spectral, primary, dark, theta[AFTER_COSMOLOGY : AFTER_COSMOLOGY + extras]))
 
 
 @elementwise
@@ -130,7 +130,7 @@ class CMB(Physical):
         reach = int(frame_position(np, position, stretch, ANGLE.high).max()) + 4
         head = select(read_head(tensors, "spectra"), list(range(rows)), reach)
         knots = Knots(self.cosmos, Dense(tensors["history"]), len(self.extras), head, position, stretch)
-        refine = tuple(Band(first, own, count) for own in values)
+        refine = tuple(Band(first, taps, count) for taps in values)
         offset = tensors["refine_offset"][:, :rows, : matrix.inputs]
         return Weights(knots, tensors["refine_edges"][: len(offset) - 1], refine, offset, matrix)
 

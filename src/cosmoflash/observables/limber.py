@@ -105,10 +105,13 @@ def _multipoles_used(ell: Any, windows: Mapping[str, Any] | None) -> tuple[Float
     if (
         not full
         or not full.keys() <= set(SPECTRA)
-        or any(own.ndim > 2 or own.shape[1] > MAX_MULTIPOLE or not np.isfinite(own).all() for own in full.values())
+        or any(
+            window.ndim > 2 or window.shape[1] > MAX_MULTIPOLE or not np.isfinite(window).all()
+            for window in full.values()
+        )
     ):
         raise InputError("windows must map gg, kg or both to finite matrices, with a column for each ℓ from 0.")
-    falling = [tail_shares(own / (1 + np.arange(own.shape[1]) / 100)).max(axis=0) for own in full.values()]
+    falling = [tail_shares(window / (1 + np.arange(window.shape[1]) / 100)).max(axis=0) for window in full.values()]
     return np.arange(max(8, *((share > 0.01 * TAIL).sum() for share in falling)), dtype=float), full
 
 
@@ -164,7 +167,7 @@ class LimberIntegrals:
         self.maps = (
             dict.fromkeys(SPECTRA, spread)
             if windows is None
-            else {name: spread[:, : own.shape[1]] @ own[:, : len(used)].T for name, own in windows.items()}
+            else {name: spread[:, : window.shape[1]] @ window[:, : len(used)].T for name, window in windows.items()}
         )
         if isinstance(z_eff, str):
             options.choice("z_eff", z_eff, ("mean",))

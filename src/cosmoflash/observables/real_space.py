@@ -83,11 +83,11 @@ def sample(
     xp: Namespace, tracer: Tracer, theta: Array, parts: Densities, r_drag: Array, z: Array, k: Array, mix: Array
 ) -> tuple[Array, Array, Array]:
     """Return the mixed tables over a base spectrum, that spectrum, and σ8,cb(z)."""
-    own = tracer.tables
-    x, curve, growth = tables.linear_state(xp, own.power, theta, parts, z)
-    x = matter.whole_features(xp, x, theta) if tracer.hybrid else tables.features(xp, own.amplitude, x, curve, 0.0)
-    ratios = xp.spline(tables.mixed(xp, own, x, mix), position(xp, own.frame, k, r_drag))
-    return ratios, matter.sample(xp, own.power.frame, curve, k, r_drag), growth[expansion.SIGMA8_CB :][:1]
+    loops = tracer.tables
+    x, curve, growth = tables.linear_state(xp, loops.power, theta, parts, z)
+    x = matter.whole_features(xp, x, theta) if tracer.hybrid else tables.features(xp, loops.amplitude, x, curve, 0.0)
+    ratios = xp.spline(tables.mixed(xp, loops, x, mix), position(xp, loops.frame, k, r_drag))
+    return ratios, matter.sample(xp, loops.power.frame, curve, k, r_drag), growth[expansion.SIGMA8_CB :][:1]
 
 
 @elementwise

@@ -181,10 +181,10 @@ class RSD(InK):
         options.choice("stochastic", stochastic, (True, False))
         options.choice("counterterms", counterterms, ("zeldovich", "linear") if self.linear_terms else ("zeldovich",))
         k, z = options.grid(k, z, self.k_range, self.z_range)
-        own, nodes = tables.read_tables(self), np.square(self.attributes["mu"])
-        span = own.head.basis.values.shape[1] // len(nodes)
+        loops, nodes = tables.read_tables(self), np.square(self.attributes["mu"])
+        span = loops.head.basis.values.shape[1] // len(nodes)
         weights = Weights(
-            own,
+            loops,
             distortion.geometry(self, k, z, fiducial, ANGLES),
             np.repeat(np.linalg.inv(np.vander(nodes, increasing=True))[:, None], ANGLES, axis=1),
             np.ones(len(self.loop_terms)),
@@ -193,7 +193,7 @@ class RSD(InK):
             output != "total" and bool(self.linear_terms),
             float(stochastic),
             counterterms == "linear",
-            resummation_of(own.power.frame, own.power.heads[0].basis.values.shape[-1]),
+            resummation_of(loops.power.frame, loops.power.heads[0].basis.values.shape[-1]),
         )
         limits = (self.dark_energy, *(AMPLITUDE, *distortion.reach_limits(*self.attributes["table_k_range"])) * z.size)
         program = Program(forward, weights, limits)

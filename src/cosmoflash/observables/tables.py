@@ -71,8 +71,8 @@ def mixed(xp: Namespace, tables: Tables, x: Array, mix: Array) -> Array:
     """Return the sums of tables that the rows of ``mix`` weight, in the frame."""
     head, sigma, f = tables.head, x[-2], x[-1]
     tree = xp.dot(xp.array((1.0, f, f * f)), tables.tree)
-    own = _scaled(xp, evaluate(xp, head.network, x), tables.floor + tables.loops * sigma * sigma, tree)
-    return xp.dot(xp.matmul(mix, own.reshape((-1, head.components))), head.basis)
+    coefficients = _scaled(xp, evaluate(xp, head.network, x), tables.floor + tables.loops * sigma * sigma, tree)
+    return xp.dot(xp.matmul(mix, coefficients.reshape((-1, head.components))), head.basis)
 
 
 @jitable

@@ -87,7 +87,7 @@ def download(name: str, *, mirror: str | None = None, progress: Callable[[int, i
         try:
             pooch.retrieve(file.url, f"sha256:{file.sha256}", path.name, path.parent, downloader=_fetch)
         except (OSError, ValueError) as error:
-            listed = "".join(f"\n  {own.url}\n    -> {data_folder() / own.name}" for own in missing[done:])
+            listed = "".join(f"\n  {remote.url}\n    -> {data_folder() / remote.name}" for remote in missing[done:])
             raise InputError(
                 f"cannot fetch {file.url} ({_cause(error)}). Fetch these files elsewhere, and put them here:{listed}"
             ) from None

@@ -82,7 +82,7 @@ def _capse(folder: Path) -> Foreign:
 
 def _emulatelss(path: Path) -> Foreign:
     stored = json.loads(path.read_bytes())
-    own = {
+    arrays = {
         name: np.array(stored[name], np.float32)
         for name in ("param_mean", "param_sigmas", "sigmas", "mean", "pc_sigmas", "pc_mean", "v", "fstd")
     }
@@ -90,12 +90,12 @@ def _emulatelss(path: Path) -> Foreign:
         stored["W"],
         stored["b"],
         list(zip(stored["alphas"], stored["betas"], strict=True)),
-        own["param_mean"],
-        own["param_sigmas"],
-        own["sigmas"],
-        own["mean"],
-        (own["pc_sigmas"], own["pc_mean"], own["v"][:, : len(own["pc_mean"])].T),
-        own["fstd"],
+        arrays["param_mean"],
+        arrays["param_sigmas"],
+        arrays["sigmas"],
+        arrays["mean"],
+        (arrays["pc_sigmas"], arrays["pc_mean"], arrays["v"][:, : len(arrays["pc_mean"])].T),
+        arrays["fstd"],
     )
 
 
@@ -106,32 +106,41 @@ def _cosmopower(path: Path) -> Foreign:
             stored.setdefault(
                 stem, [stored[f"{stem}{layer}"] for layer in range(len(stored)) if f"{stem}{layer}" in stored]
             )
-        own: dict[str, Any] = {
+        arrays: dict[str, Any] = {
             name: next((stored[key] for key in keys if key in stored), None) for name, keys in _COSMOPOWER_KEYS.items()
         }
     else:
-        own = dict(zip(_COSMOPOWER_LISTS[len(stored)].split(), stored, strict=False))
-    if "pairs" in own:  # cosmopower-jax's own layout, which keeps a PCA in files beside it
-        own |= {"weights": [weight.T for weight, _ in own["pairs"]], "biases": [bias for _, bias in own["pairs"]]}
-        own["biases"][-1] = np.full_like(own["biases"][-1], own["biases"][-1][-1])  # as cosmopower-jax reads it
+        arrays = dict(zip(_COSMOPOWER_LISTS[len(stored)].split(), stored, strict=False))
+    if "pairs" in arrays:  # cosmopower-jax's own layout, which keeps a PCA in files beside it
+        arrays |= {
+            "weights": [weight.T for weight, _ in arrays["pairs"]],
+            "biases": [bias for _, bias in arrays["pairs"]],
+        }
+        arrays["biases"][-1] = np.full_like(
+            arrays["biases"][-1], arrays["biases"][-1][-1]
+        )  # as cosmopower-jax reads it
         if (beside := path.parents[1] / "pca_utils" / f"{path.stem}_pca_transform_matrix.npy").is_file():
-            own |= {
+            arrays |= {
                 name: read_array(beside.with_name(f"{path.stem}_training_{name}.npy")) for name in ("mean", "std")
             } | {"basis": read_array(beside)}
-    gates = own.get("gates") or list(zip(own["alphas"], own["betas"], strict=True))
-    y = (own["y_std"], own["y_mean"])
-    (scale, mean), pca = (y, None) if own.get("basis") is None else ((own["std"], own["mean"]), (*y, own["basis"]))
-    grid = np.asarray(own["modes"], float) if "pairs" not in own or pca is None else np.arange(2.0, len(scale) + 2)
+    gates = arrays.get("gates") or list(zip(arrays["alphas"], arrays["betas"], strict=True))
+    y = (arrays["y_std"], arrays["y_mean"])
+    (scale, mean), pca = (
+        (y, None) if arrays.get("basis") is None else ((arrays["std"], arrays["mean"]), (*y, arrays["basis"]))
+    )
+    grid = (
+        np.asarray(arrays["modes"], float) if "pairs" not in arrays or pca is None else np.arange(2.0, len(scale) + 2)
+    )
     return Foreign(
-        own["weights"],
-        own["biases"],
+        arrays["weights"],
+        arrays["biases"],
         gates,
-        own["x_mean"],
-        own["x_std"],
+        arrays["x_mean"],
+        arrays["x_std"],
         scale,
         mean,
         pca,
-        names=list(map(str, own["parameters"])),
+        names=list(map(str, arrays["parameters"])),
         grid=grid,
     )
 

@@ -19,7 +19,7 @@ def _known(signature: Signature) -> list[str]:
 def spelled_for(signature: Signature, name: str) -> str:
     """Return a name in the emulator's own letter case, unless its case could carry meaning."""
     known = _known(signature)
-    spellings = {own.lower(): own for own in known if own not in _CASE_MATTERS}
+    spellings = {spelling.lower(): spelling for spelling in known if spelling not in _CASE_MATTERS}
     return name if name in known else spellings.get(name.lower(), name)
 
 

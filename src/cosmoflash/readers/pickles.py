@@ -74,8 +74,8 @@ def _unwrapped(value: Any, seen: Iterator[int]) -> Any:
     if isinstance(value, _Array):
         return _unwrapped(value.value, seen)
     if isinstance(value, dict):
-        return {name: _unwrapped(own, seen) for name, own in value.items()}
-    return [_unwrapped(own, seen) for own in value] if isinstance(value, list | tuple) else value
+        return {name: _unwrapped(item, seen) for name, item in value.items()}
+    return [_unwrapped(item, seen) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _from_npy(file: IO[bytes]) -> Any:

@@ -79,13 +79,13 @@ def separate(
     mean = curves.mean(axis=0)
     scaled = (curves - mean) / allowed
     found = [[_leading(scaled[:, curve, band], weight, plan) for band in bands] for curve in range(count)]
-    width = max(sum(len(axes) + 1 for axes, _ in own) for own in found)
+    width = max(sum(len(axes) + 1 for axes, _ in by_band) for by_band in found)
     coefficients = np.zeros((rows, count, width))
     basis = np.zeros((count, width, points))
     group = np.full((count, width), -1)
-    for curve, own in enumerate(found):
+    for curve, by_band in enumerate(found):
         start = 0
-        for number, (band, (axes, _)) in enumerate(zip(bands, own, strict=True)):
+        for number, (band, (axes, _)) in enumerate(zip(bands, by_band, strict=True)):
             stop = start + len(axes)
             coefficients[:, curve, start:stop] = scaled[:, curve, band] @ axes.T
             coefficients[:, curve, stop] = 1
@@ -93,7 +93,11 @@ def separate(
             basis[curve, stop, band] = mean[curve, band]
             group[curve, start:stop], start = curve * len(bands) + number, stop + 1
     return Components(
-        coefficients, np.ones((count, 1)), basis, group, _truncation([singular for own in found for _, singular in own])
+        coefficients,
+        np.ones((count, 1)),
+        basis,
+        group,
+        _truncation([singular for by_band in found for _, singular in by_band]),
     )
 
 

@@ -23,7 +23,9 @@ _SPELLINGS = {"ln10^{10}A_s": "logA"} | {
 
 
 def _tensors(foreign: Foreign, *, log10: bool) -> dict[str, Any]:
-    weights, biases = ([np.asarray(array, np.float32) for array in own] for own in (foreign.weights, foreign.biases))
+    weights, biases = (
+        [np.asarray(array, np.float32) for array in arrays] for arrays in (foreign.weights, foreign.biases)
+    )
     tensors: dict[str, Any] = {"shift": np.array(foreign.shift, float), "stretch": 1 / np.array(foreign.spread, float)}
     for layer, (weight, bias) in enumerate(zip(weights[:-1], biases, strict=False)):
         tensors |= {f"outputs.{layer}.weight": weight, f"outputs.{layer}.bias": bias}

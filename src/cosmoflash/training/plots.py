@@ -44,8 +44,8 @@ def _errors(region: str, residuals: list[Residual]) -> Figure:
 
 def _truncation(shares: dict[str, Any]) -> Figure:
     figure, (panel,) = _panels(1)
-    for name, own in shares.items():
-        panel.semilogy(np.arange(1, len(own) + 1), np.maximum(own, 1e-12), label=name)
+    for name, left_out in shares.items():
+        panel.semilogy(np.arange(1, len(left_out) + 1), np.maximum(left_out, 1e-12), label=name)
     panel.set(xlabel="principal components", ylabel="share of Σ√λ left out")
     panel.legend()
     return figure
@@ -71,7 +71,9 @@ def figures(
     for region, residuals in report.residuals.items():
         yield f"errors-{region}.png", _errors(region, residuals)
     if shares := {
-        name.partition(".")[0]: own for name, own in emulator.contents.tensors.items() if name.endswith(".truncation")
+        name.partition(".")[0]: left_out
+        for name, left_out in emulator.contents.tensors.items()
+        if name.endswith(".truncation")
     }:
         yield "truncation.png", _truncation(shares)
     if failures:

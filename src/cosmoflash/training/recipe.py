@@ -183,8 +183,8 @@ class Recipe(Section):
 
     def plan(self, head: str) -> NetworkPlan:
         """Return ``network`` with the keys that ``heads`` sets for one head."""
-        own = self.heads.get(head, NetworkPlan())
-        return self.network.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
+        changes = self.heads.get(head, NetworkPlan())
+        return self.network.model_copy(update={key: getattr(changes, key) for key in changes.model_fields_set})
 
     def document(self) -> dict[str, Any]:
         """Return the recipe as JSON data."""

@@ -67,7 +67,7 @@ def _require_same_physics(recipe: Recipe, dataset: Dataset) -> None:
 
 def _misses(recipe: Recipe, residuals: dict[str, list[Residual]]) -> list[str]:
     """Return the targets that are not met."""
-    found = {(region, residual.name): residual for region, own in residuals.items() for residual in own}
+    found = {(region, residual.name): residual for region, in_region in residuals.items() for residual in in_region}
     if isinstance(recipe.target, float):
         wanted = [(*key, DEFAULT_PERCENTILE, recipe.target) for key, residual in found.items() if residual.judged]
     else:
@@ -130,9 +130,9 @@ def validate_on(
                 str(percentile): float(f"{np.percentile(residual.errors, percentile):.3g}")
                 for percentile in PERCENTILES
             }
-            for residual in own
+            for residual in in_region
         }
-        for name, own in residuals.items()
+        for name, in_region in residuals.items()
     }
     return Report(residuals, accuracy, _misses(recipe, residuals))
 

@@ -102,14 +102,16 @@ class Angular(Galaxies):
 
     def nuisances(self) -> tuple[Priors, set[str]]:
         """Return every bin's priors."""
-        if len({own.name for own in self.bins}) < len(self.bins):
+        if len({lenses.name for lenses in self.bins}) < len(self.bins):
             raise InputError("two bins have the same name.")
         defaults = {**DEFAULT_PRIORS[self.model], "shot": normal(1, _SHOT_NOISE_WIDTH)}
         priors = {
-            name: prior for own in self.bins for name, prior in merged_priors(defaults, own.priors, own.name).items()
+            name: prior
+            for lenses in self.bins
+            for name, prior in merged_priors(defaults, lenses.priors, lenses.name).items()
         }
-        return priors, {f"shot_{own.name}" for own in self.bins}
+        return priors, {f"shot_{lenses.name}" for lenses in self.bins}
 
     def sample_data(self, supplier: Supplier) -> Sequence[SampleData]:
         """Return each bin's data and model."""
-        return [own.data_and_model(supplier, self.model, self.kind) for own in self.bins]
+        return [lenses.data_and_model(supplier, self.model, self.kind) for lenses in self.bins]

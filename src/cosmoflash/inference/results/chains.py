@@ -56,25 +56,27 @@ class Chains:
     def statistics(self) -> dict[str, dict[str, float]]:
         """The mean, standard deviation, effective sample size and R-hat of each parameter that varies."""
         varying = {
-            name: own
-            for name, own in self.samples.items()
-            if name in self.bounds or np.ptp(own) > 1e-12 * np.abs(own).max()
+            name: draws
+            for name, draws in self.samples.items()
+            if name in self.bounds or np.ptp(draws) > 1e-12 * np.abs(draws).max()
         }
         ess, r_hat = mixing(np.array(list(varying.values())))
         ess = np.minimum(ess, self.facts.get("importance_ess", np.inf))
         return {
             name: {
-                "mean": float(own.mean()),
-                "std": float(own.std(ddof=1)),
+                "mean": float(draws.mean()),
+                "std": float(draws.std(ddof=1)),
                 "ess": float(ess[place]),
                 "r_hat": float(r_hat[place]),
             }
-            for place, (name, own) in enumerate(varying.items())
+            for place, (name, draws) in enumerate(varying.items())
         }
 
     def summary(self, *, blind: bool = False) -> dict[str, Any]:
         """Return what ``summary.json`` holds. A blind one has every mean at zero, and no best fit."""
-        parameters = {name: own | ({"mean": 0.0} if blind else {}) for name, own in self.statistics.items()}
+        parameters = {
+            name: statistics | ({"mean": 0.0} if blind else {}) for name, statistics in self.statistics.items()
+        }
         facts = {name: value for name, value in self.facts.items() if not (blind and name == "best_fit")}
         return facts | {
             "format": FORMAT,

@@ -23,7 +23,7 @@ _FAR_FROM_A_FACE = 6.0  # standard deviations
 
 def problems(chains: Chains) -> list[str]:
     """Return what is wrong with the sampling."""
-    found, facts, own = [], chains.facts, chains.statistics
+    found, facts, statistics = [], chains.facts, chains.statistics
     if facts.get("k_hat", 0) > RELIABLE_K_HAT:
         found.append(
             f"Pathfinder's k-hat is {facts['k_hat']:.2f}, over {RELIABLE_K_HAT}: its approximation is unreliable; "
@@ -34,14 +34,14 @@ def problems(chains: Chains) -> list[str]:
             f"the local series of the galaxy model left weights worth only {facts['series_share']:.0%} of the draws; "
             "set the sampler's series to false"
         )
-    if own[worst := max(own, key=lambda name: own[name]["r_hat"])]["r_hat"] >= R_HAT:
+    if statistics[worst := max(statistics, key=lambda name: statistics[name]["r_hat"])]["r_hat"] >= R_HAT:
         found.append(
-            f"the chains have not converged: R-hat of {worst} is {own[worst]['r_hat']:.3f}, not under {R_HAT}; "
+            f"the chains have not converged: R-hat of {worst} is {statistics[worst]['r_hat']:.3f}, not under {R_HAT}; "
             "ask for more draws"
         )
-    if own[worst := min(own, key=lambda name: own[name]["ess"])]["ess"] < FEWEST_EFFECTIVE:
+    if statistics[worst := min(statistics, key=lambda name: statistics[name]["ess"])]["ess"] < FEWEST_EFFECTIVE:
         found.append(
-            f"the chains have not converged: {worst} has only {own[worst]['ess']:.0f} effective samples; "
+            f"the chains have not converged: {worst} has only {statistics[worst]['ess']:.0f} effective samples; "
             "ask for more draws"
         )
     if (share := facts["divergences"] / chains.log_posterior.size) > MOST_DIVERGENT:
@@ -95,8 +95,8 @@ def _limited(posterior: Posterior, chains: Chains) -> Iterator[tuple[str, Floats
         if (room < 2 * _FAR_FROM_A_FACE * spread.std(axis=0)).any():  # the rest cost time, so only near a limit
             draws = np.array([[value for _, value in prepared.margins(point)] for point in points])
             for (limit, _), values in zip(first[0], draws.T, strict=True):
-                own = posterior.derived_priors.get(W_PLUS_WA) if limit.name == "w + wa" else None
-                yield limit.name, values, (limit.low, limit.high), own
+                stated = posterior.derived_priors.get(W_PLUS_WA) if limit.name == "w + wa" else None
+                yield limit.name, values, (limit.low, limit.high), stated
 
 
 def cuts(posterior: Posterior, chains: Chains) -> list[str]:

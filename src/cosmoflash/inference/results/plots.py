@@ -28,9 +28,9 @@ def triangle(
 
     with warnings.catch_warnings(), replacing(path) as scratch:
         warnings.simplefilter("ignore")
-        samples = [own.to_getdist(blind=blind) for own in chains]
-        for own in samples:
-            own.updateSettings({"fine_bins_2D": 96, "smooth_scale_2D": 0.35, "mult_bias_correction_order": 1})
+        samples = [fit.to_getdist(blind=blind) for fit in chains]
+        for fit in samples:
+            fit.updateSettings({"fine_bins_2D": 96, "smooth_scale_2D": 0.35, "mult_bias_correction_order": 1})
         plotter = plots.get_subplot_plotter(subplot_size=1.5)
         plotter.settings.tight_layout = False
         plotter.triangle_plot(samples, list(names), filled=True, legend_labels=labels)

@@ -132,7 +132,7 @@ class Reparametrised:
                 continue
             design, lengths = shift.terms(NUMPY, self._carried(NUMPY, starts[usable])[1]), lengths[usable]
             found = np.linalg.lstsq(design, lengths)[0]
-            size, misfit = (np.sqrt((own**2).mean()) for own in (lengths, design @ found - lengths))
+            size, misfit = (np.sqrt((values**2).mean()) for values in (lengths, design @ found - lengths))
             if misfit < _WORST_MISFIT:
                 return shift._replace(coefficients=found) if size > _SLIGHT and misfit < 0.4 * size else None
         return None

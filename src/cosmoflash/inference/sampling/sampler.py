@@ -206,7 +206,9 @@ def _chains(target: Reparametrised, u: Floats, log_density: Floats, facts: dict[
     compiled = outermost(jax.vmap(row))
     keys = jax.random.split(jax.random.key(facts["seed"] + 1), padded.shape[:2])
     parts = [jax.device_get(compiled(*given)) for given in zip(padded, keys, strict=True)]
-    columns, volume, whole = jax.tree.map(lambda *own: np.concatenate(own)[: len(flat)].reshape(u.shape[:2]), *parts)
+    columns, volume, whole = jax.tree.map(
+        lambda *chunks: np.concatenate(chunks)[: len(flat)].reshape(u.shape[:2]), *parts
+    )
     if target.series:
         chosen, facts["series_share"] = resampled(whole - log_density, facts["seed"])
         columns, log_posterior = jax.tree.map(lambda own: np.take_along_axis(own, chosen, 1), (columns, whole - volume))

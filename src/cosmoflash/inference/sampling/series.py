@@ -100,19 +100,19 @@ def local_series(posterior: Posterior, gaussian: Gaussian) -> LocalSeries | None
         return gaussian.centre + width * rng.normal(size=(count, len(gaussian.centre))) @ gaussian.root.T
 
     slow = [target_of(name) in posterior.box.keys() - {"tau"} for name in posterior.names]
-    degree = max(own for own in range(1, _HIGHEST_DEGREE + 1) if term_count(sum(slow), own) <= _MOST_TERMS)
+    degree = max(order for order in range(1, _HIGHEST_DEGREE + 1) if term_count(sum(slow), order) <= _MOST_TERMS)
     count = int(_SPARE * term_count(sum(slow), degree)) + len(slow)
     x = constrained(posterior, draws(count, _WIDEN), gaussian.softness)
     quadratics = max(term_count(len(set(sample.inputs) & set(posterior.names)), 2) for sample in samples)
     probes = constrained(posterior, draws(quadratics + 2, 1.0), gaussian.softness)
 
     def models(cosmology: Array, probe: Array) -> list[Array]:
-        point = posterior.cosmology([(cosmology if own else probe)[place] for place, own in enumerate(slow)])
+        point = posterior.cosmology([(cosmology if is_slow else probe)[place] for place, is_slow in enumerate(slow)])
         return [sample.model(point) for sample in samples]
 
     at_probes = outermost(jax.vmap(models, (None, 0)))
-    values = [np.array(own) for own in zip(*(at_probes(cosmology, probes) for cosmology in x), strict=True)]
-    usable = np.all([np.isfinite(own).all(axis=(1, 2, 3)) for own in values], axis=0)
+    values = [np.array(of_sample) for of_sample in zip(*(at_probes(cosmology, probes) for cosmology in x), strict=True)]
+    usable = np.all([np.isfinite(of_sample).all(axis=(1, 2, 3)) for of_sample in values], axis=0)
     if usable.sum() < count / 2:
         return None
     inputs = Inputs.of(x[usable], slow)
@@ -122,9 +122,9 @@ def local_series(posterior: Posterior, gaussian: Gaussian) -> LocalSeries | None
             Inputs.of(probes, [name in sample.inputs for name in posterior.names]),
             probes,
             solve,
-            own[usable],
+            of_sample[usable],
         )
-        for sample, own in zip(samples, values, strict=True)
+        for sample, of_sample in zip(samples, values, strict=True)
     }
 
     def approximation(x: Array) -> dict[Prediction, Array]:

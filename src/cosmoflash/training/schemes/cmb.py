@@ -163,8 +163,8 @@ class CMBScheme(PhysicalScheme):
         knots = smooth(knot_ell)
         maps = np.zeros((len(edges) + 1, len(SPECTRA), low + size, _TAPS + 1))
         maps[:, :, :low, 0] = 1
-        for number, own in enumerate(maps):
-            own[:, low:] = _refinement(
+        for number, refinement in enumerate(maps):
+            refinement[:, low:] = _refinement(
                 knot_ell, knots, first, spectra @ to_spline, np.where(stretch == number, weight, 0.03)
             )
         self.tensors |= {

@@ -44,10 +44,10 @@ def tighter_for_covariance(recipe: Recipe, table: Table, ell: Floats) -> Floats:
     if recipe.covariance:
         sampled, names = table.grids["ell"], _judged(recipe, table)
         variance = sigmas({name: table.outputs[name].mean(axis=0) for name in SPECTRA}, sampled, None)
-        for name, own in zip(
+        for name, errors in zip(
             names, np.split(conditional_errors(recipe, len(names) * len(sampled)), len(names)), strict=True
         ):
-            factor[SPECTRA.index(name)] = np.interp(ell, sampled, np.minimum(own / variance[name], 1))
+            factor[SPECTRA.index(name)] = np.interp(ell, sampled, np.minimum(errors / variance[name], 1))
     return factor
 
 

@@ -94,8 +94,8 @@ class CLEFTScheme(MatterScheme):
             rates = columns.get("f", np.zeros(len(state)))
             return np.array(
                 [
-                    tables.features(NUMPY, Dense(amplitude), own[:-width], own[None, -width:], f)
-                    for own, f in zip(state, rates, strict=True)
+                    tables.features(NUMPY, Dense(amplitude), row[:-width], row[None, -width:], f)
+                    for row, f in zip(state, rates, strict=True)
                 ]
             )
 
@@ -104,12 +104,12 @@ class CLEFTScheme(MatterScheme):
     def table_target(self, table: Table, ratios: Floats, features: Any) -> TrainingTarget:
         """Return the target of tables with the shape ``(rows, tables, ..., len(k))``."""
         self.attributes |= {"k_range": self.k_range, "table_k_range": self.table_k_range}
-        own, size = self.frame(self.shape, self.table_k_range, "table_frame")
+        warp, size = self.frame(self.shape, self.table_k_range, "table_frame")
         r_drags = self.r_drags(table.parameters)
-        curves = into_frame(own, size, table.grids["k"], r_drags, ratios, order=5)
+        curves = into_frame(warp, size, table.grids["k"], r_drags, ratios, order=5)
         k = np.array(
             [
-                frame.wavenumbers(own, np.arange(size) - 1.0, r_drag)
+                frame.wavenumbers(warp, np.arange(size) - 1.0, r_drag)
                 for r_drag in np.quantile(r_drags, np.linspace(0, 1, 9))
             ]
         )
@@ -175,10 +175,10 @@ class CLEFTScheme(MatterScheme):
             bands = {label: ~low & ~high} | (
                 {} if label else {f", k < {self.converged_from:g}": low, f", k > {self.fully_weighted:g}": high}
             )
-            for name, own in zip(self.spectra, np.moveaxis(np.array(errors), 2, 0), strict=True):
+            for name, error in zip(self.spectra, np.moveaxis(np.array(errors), 2, 0), strict=True):
                 for suffix, band in bands.items():
                     if band.any():
-                        yield Residual(name + suffix, own[..., band], axis="k", grid=k[band], judged=not suffix)
+                        yield Residual(name + suffix, error[..., band], axis="k", grid=k[band], judged=not suffix)
 
 
 class RSDScheme(CLEFTScheme):

@@ -20,7 +20,7 @@ _R_DRAG_MARGIN = 1.06
 _CORNERS_OF = ("ombh2", "omch2", "H0", "nnu")
 
 
-def into_frame(own: Frame, size: int, k: Floats, r_drags: Floats, values: Floats, *, order: int = 3) -> Floats:
+def into_frame(warp: Frame, size: int, k: Floats, r_drags: Floats, values: Floats, *, order: int = 3) -> Floats:
     """Return the spline coefficients of ``values``, shape ``(rows, ..., len(k))``, in each row's frame.
 
     Beyond the ends of ``k``, a curve goes on with the slope in ln k that it has there, and the curvature fades.
@@ -30,7 +30,7 @@ def into_frame(own: Frame, size: int, k: Floats, r_drags: Floats, values: Floats
     log_k = np.log(k)
     for r_drag in np.unique(r_drags):
         rows = r_drags == r_drag
-        wanted = np.log(frame.wavenumbers(own, places, r_drag))
+        wanted = np.log(frame.wavenumbers(warp, places, r_drag))
         inside, step = np.clip(wanted, log_k[0], log_k[-1]), 0.25
         curve = make_interp_spline(log_k, np.eye(len(k)), k=order, axis=-1)
         samples, beyond = curve(inside), wanted - inside
@@ -108,8 +108,8 @@ class MatterScheme(PhysicalScheme):
 
     def allowed(self, r_drags: Floats, error: float, size: tuple[int, ...]) -> Floats:
         """Return the error allowed at each knot, which grows where few cosmologies reach."""
-        own, places = Frame(*self.attributes["frame"]), np.arange(size[2]) - 1.0
-        low, high = (frame.position(np, own, np.array(end), r_drags)[:, None] for end in self.attributes["k_range"])
+        warp, places = Frame(*self.attributes["frame"]), np.arange(size[2]) - 1.0
+        low, high = (frame.position(np, warp, np.array(end), r_drags)[:, None] for end in self.attributes["k_range"])
         reached = ((low - 1.5 <= places) & (places <= high + 1.5)).mean(axis=0)
         return np.broadcast_to(error / np.sqrt(reached + 0.01), size[1:])
 

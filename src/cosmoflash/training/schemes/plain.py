@@ -76,10 +76,10 @@ class PlainScheme(Scheme):
         spread = lagrange_band(grid, dense).dense()
         basis = chebyshev_band(grid[[0, -1]], dense, order).dense()
         found, errors = [], []
-        for values, own in zip(
+        for values, tolerance in zip(
             np.split(flat, len(shapes), axis=1), np.split(allowed.mean(axis=0), len(shapes)), strict=True
         ):
-            weight = 1 / np.interp(dense, grid, own)
+            weight = 1 / np.interp(dense, grid, tolerance)
             found.append(values @ (spread * weight) @ np.linalg.pinv(basis * weight))
             errors.append(1 / np.sqrt(((basis * weight) ** 2).mean(axis=1)))
         self.attributes |= {"chebyshev": order, "outputs": dict.fromkeys(shapes, (order,))}

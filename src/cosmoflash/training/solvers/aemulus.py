@@ -54,7 +54,7 @@ def spectra(
     x = np.column_stack(np.broadcast_arrays(*columns))
     x[:, -1] = _components(networks["s8z"], x)[:, 0]
     terms = [
-        own["fstd"] * np.sinh(_components(own, x) @ own["v"].T * own["sigmas"] + own["mean"])
-        for own in (networks[f"p{index}"] for index in range(15))
+        network["fstd"] * np.sinh(_components(network, x) @ network["v"].T * network["sigmas"] + network["mean"])
+        for network in (networks[f"p{index}"] for index in range(15))
     ]
     return {"k": WAVENUMBERS[:_KEPT], "terms": np.stack(terms, axis=1)[..., :_KEPT]}

@@ -51,10 +51,10 @@ def matter(slow: Mapping[str, float], fast: Mapping[str, Floats], **settings: An
     k = matter_wavenumbers()
     z, h = np.atleast_1d(point.pop("z")), slow["H0"] / 100
     spectra: dict[str, Floats] = {}
-    for kind, own in (("halofit", {}), ("hmcode", {"hmcode_version": "2020"})):
+    for kind, version in (("halofit", {}), ("hmcode", {"hmcode_version": "2020"})):
         with _computed(
             point,
-            {"output": "mPk", "non_linear": kind, "P_k_max_h/Mpc": 50, "z_max_pk": z.max() + 0.1} | own | settings,
+            {"output": "mPk", "non_linear": kind, "P_k_max_h/Mpc": 50, "z_max_pk": z.max() + 0.1} | version | settings,
         ) as run:
             methods = {
                 kind: run.pk,

@@ -34,7 +34,7 @@ def without_peaks(linear: Linear, point: Mapping[str, float]) -> Linear:
 
 def terms(linear: Linear, smooth: Linear, f: float, smoothing: float, k: Floats, mu: Floats) -> Floats:
     """Return the factors of 1, B1, B1², F, B1·F and F² in P(k, µ). ``k`` and ``mu`` broadcast."""
-    own = np.exp(-0.5 * (WAVENUMBERS * smoothing) ** 2)
+    kernel = np.exp(-0.5 * (WAVENUMBERS * smoothing) ** 2)
     peak = np.sinc(WAVENUMBERS * linear.r_drag / np.pi)
 
     def variance(weight: Floats) -> float:
@@ -43,14 +43,14 @@ def terms(linear: Linear, smooth: Linear, f: float, smoothing: float, k: Floats,
     stretch = 1 + f * (2 + f) * mu**2
     kept = np.exp(-0.5 * (k * smoothing) ** 2)
     cross = (
-        0.5 * variance((1 - own) ** 2) * stretch
-        + 0.5 * variance(own**2)
-        + (1 + f * mu**2) * variance((1 - own) * own * peak)
+        0.5 * variance((1 - kernel) ** 2) * stretch
+        + 0.5 * variance(kernel**2)
+        + (1 + f * mu**2) * variance((1 - kernel) * kernel * peak)
     )
     broad, wiggles = smooth.at(k), linear.at(k) - smooth.at(k)
     dd, ds, ss = (
         broad + wiggles * np.exp(-0.5 * k**2 * spread)
-        for spread in (variance((1 - own) ** 2 * (1 - peak)) * stretch, cross, variance(own**2 * (1 - peak)))
+        for spread in (variance((1 - kernel) ** 2 * (1 - peak)) * stretch, cross, variance(kernel**2 * (1 - peak)))
     )
     left = 1 - kept
     flow = mu**2 * (1 - kept)  # the displaced field is (left + B1 + F flow) δ, and the shifted one −kept δ

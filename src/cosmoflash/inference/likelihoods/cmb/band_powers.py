@@ -54,7 +54,9 @@ def stacked(data: Floats, covariance: Floats, blocks: list[tuple[str, Floats]]) 
     labels = np.concatenate([[label] * len(window) for label, window in blocks])
     size = max(window.shape[1] for _, window in blocks)
     rows = np.vstack([np.pad(window, ((0, 0), (0, size - window.shape[1]))) for _, window in blocks])
-    windows = {name: rows * own[:, None] for name in SPECTRA if (own := np.char.startswith(labels, name)).any()}
+    windows = {
+        name: rows * of_spectrum[:, None] for name in SPECTRA if (of_spectrum := np.char.startswith(labels, name)).any()
+    }
     peaked = rows**4  # so that a window's faint wings do not move its centre
     return Bands(data, covariance, windows, labels, peaked @ np.arange(size) / peaked.sum(axis=1))
 
@@ -81,18 +83,18 @@ class Banded(Likelihood):
     @cached_property
     def _cut(self) -> tuple[Bands, NDArray[np.bool_]]:
         bands = self.read()
-        own = [label[:2] for label in bands.labels]
+        kinds = [label[:2] for label in bands.labels]
         named = [
             *(self.spectra if len(self.spectra) < len(SPECTRA) else ()),
             *(name for end in (self.lmin, self.lmax) if isinstance(end, dict) for name in end),
         ]
-        if absent := [name for name in named if name not in own]:
-            raise InputError(f"{self.label} has no {absent[0]} bands; it has {', '.join(dict.fromkeys(own))}.")
+        if absent := [name for name in named if name not in kinds]:
+            raise InputError(f"{self.label} has no {absent[0]} bands; it has {', '.join(dict.fromkeys(kinds))}.")
         low, high = (
-            np.array([end.get(name, far) if isinstance(end, dict) else end for name in own])
+            np.array([end.get(name, far) if isinstance(end, dict) else end for name in kinds])
             for end, far in ((self.lmin, 0), (self.lmax, np.inf))
         )
-        keep = np.isin(own, self.spectra) & (low <= bands.ell) & (bands.ell <= high)
+        keep = np.isin(kinds, self.spectra) & (low <= bands.ell) & (bands.ell <= high)
         if not keep.any():
             raise InputError(f"the cuts leave {self.label} with no band.")
         windows = {name: window[keep] for name, window in bands.windows.items() if window[keep].any()}
@@ -117,9 +119,9 @@ class Banded(Likelihood):
         chi2 = linear_chi2(design @ whiten, bands.data @ whiten)
 
         def coefficients(cosmology: Cosmology) -> Array:
-            own, factors = folded.coefficients(cosmology), self.calibration(cosmology)
+            spectra, factors = folded.coefficients(cosmology), self.calibration(cosmology)
             scale = jnp.array([factors.get(name, 1.0) for name in bands.windows])[:, None]
-            return (jnp.concatenate([own, jnp.ones((len(own), 1), own.dtype)], axis=1) * scale).ravel()
+            return (jnp.concatenate([spectra, jnp.ones((len(spectra), 1), spectra.dtype)], axis=1) * scale).ravel()
 
         return LikelihoodTerm(
             lambda cosmology: -0.5 * chi2(coefficients(cosmology)),

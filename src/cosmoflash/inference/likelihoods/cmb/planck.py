@@ -47,8 +47,8 @@ class PlanckLite(Banded):
         )
         scale = table[:, 0] * (table[:, 0] + 1) / (2 * np.pi)
         blocks = [
-            (name, window[: len(own)] * own[:, None])
-            for name, own in zip(("tt", "te", "ee"), np.split(scale, [215, 414]), strict=True)
+            (name, window[: len(factor)] * factor[:, None])
+            for name, factor in zip(("tt", "te", "ee"), np.split(scale, [215, 414]), strict=True)
         ]
         return stacked(table[:, 1] * scale, (lower + np.tril(lower, -1).T) * np.outer(scale, scale), blocks)
 

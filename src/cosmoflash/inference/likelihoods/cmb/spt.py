@@ -54,8 +54,8 @@ _POISSON = {
 _PRIORS = (
     {
         f"{name}_Poisson_{pair}": normal(*ends)
-        for name, own in _POISSON.items()
-        for pair, ends in zip(PAIRS, own, strict=True)
+        for name, by_pair in _POISSON.items()
+        for pair, ends in zip(PAIRS, by_pair, strict=True)
     }
     | {"TT_CIBClustering_Amp": normal(3.2263, 1.8354, low=0), "TT_CIBClustering_Beta": normal(2.2642, 0.3814)}
     | {"TT_tSZ_Amp": normal(3.2279, 2.3764, low=0), "TT_kSZ_Amp": normal(3.7287, 4.644, low=0)}
@@ -138,9 +138,11 @@ def _foregrounds(bands: Bands, block: Array) -> Callable[[Cosmology], Array]:
             jnp.array([cosmology[f"{name}_{part}"] for name, _ in _GALACTIC])[:, None] for part in ("Amp", "Alpha")
         )
         galactic = jnp.stack(jnp.broadcast_arrays(amplitude * dust[:, _FIRST] * dust[:, _SECOND], slope)).reshape(2, -1)
-        own = JAX.matmul(jnp.vstack([poisson, jnp.pad(extragalactic, ((0, 0), (0, 2 * len(PAIRS)))), galactic]), block)
-        shape = jnp.exp((own[6] + 2) * centre) * jnp.polyval(powers[::-1], own[6] + 2.5, unroll=8)
-        return (own[:5] * fixed).sum(axis=0) + own[5] * shape
+        by_band = JAX.matmul(
+            jnp.vstack([poisson, jnp.pad(extragalactic, ((0, 0), (0, 2 * len(PAIRS)))), galactic]), block
+        )
+        shape = jnp.exp((by_band[6] + 2) * centre) * jnp.polyval(powers[::-1], by_band[6] + 2.5, unroll=8)
+        return (by_band[:5] * fixed).sum(axis=0) + by_band[5] * shape
 
     return binned
 
@@ -164,9 +166,9 @@ class SPT3G2018(Banded):
 
     def _sky(self, supplier: Supplier, bands: Bands) -> Callable[[Cosmology], Array]:
         """Return the function that gives the binned CMB, after super-sample lensing and aberration."""
-        own = {name: window.any(axis=1) for name, window in bands.windows.items()}
+        bands_of = {name: window.any(axis=1) for name, window in bands.windows.items()}
         aberrated = {
-            name: window[own[name]] - _ABERRATION * _after_log_derivative(window[own[name]])
+            name: window[bands_of[name]] - _ABERRATION * _after_log_derivative(window[bands_of[name]])
             for name, window in bands.windows.items()
         }
         folded = supplier.windowed(
@@ -175,7 +177,7 @@ class SPT3G2018(Banded):
                 for name, window in aberrated.items()
             }
         )
-        order = np.argsort(np.concatenate([np.flatnonzero(rows) for rows in own.values()]))
+        order = np.argsort(np.concatenate([np.flatnonzero(rows) for rows in bands_of.values()]))
 
         def binned(cosmology: Cosmology) -> Array:
             parts = zip(folded.coefficients(cosmology), folded.matrices, folded.offsets, strict=True)
@@ -208,8 +210,8 @@ class SPT3G2018(Banded):
             return (sky(cosmology) + foregrounds(cosmology)) / JAX.matmul(gains, block)
 
         def log_likelihood(cosmology: Cosmology) -> Array:
-            own = model(cosmology)
-            return marginalised(products(jnp.vstack([bands.data - own, beam * own])))[0] - 0.5 * volume
+            theory = model(cosmology)
+            return marginalised(products(jnp.vstack([bands.data - theory, beam * theory])))[0] - 0.5 * volume
 
         return LikelihoodTerm(
             log_likelihood,

@@ -39,9 +39,9 @@ class DESIBAO(Likelihood):
             return jnp.exp(JAX.matmul(logs, exponents)) * z**of_z / found["rdrag"]
 
         def panels(cosmology: Cosmology) -> list[Panel]:
-            own, sigma = np.asarray(model(cosmology)), np.sqrt(np.diag(covariance))
+            theory, sigma = np.asarray(model(cosmology)), np.sqrt(np.diag(covariance))
             return [
-                Panel(f"{self.label} {kind}", "z", *(values[kinds == kind] for values in (z, data, sigma, own)))
+                Panel(f"{self.label} {kind}", "z", *(values[kinds == kind] for values in (z, data, sigma, theory)))
                 for kind in _POWERS
             ]
 

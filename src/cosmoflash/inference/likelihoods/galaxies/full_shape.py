@@ -150,20 +150,20 @@ class Sample(Section):
         """Return the map to b1, b2, bs and b3, and to the weights of `LINEAR_TERMS` in each linear parameter."""
         same = np.eye(len(LINEAR_TERMS))
         if self.model == "recon":
-            return lambda cosmology, own: ([own["B1"], own["F"], 0.0, 0.0], same[:0, :0])
+            return lambda cosmology, sampled: ([sampled["B1"], sampled["F"], 0.0, 0.0], same[:0, :0])
         if self.basis == "lagrangian":
-            return lambda cosmology, own: ([own[name] for name in RSD_BIAS[:4]], same)
+            return lambda cosmology, sampled: ([sampled[name] for name in RSD_BIAS[:4]], same)
         growth = supplier.background(self.z, growth=True)
 
-        def convert(cosmology: Cosmology, own: Bias) -> tuple[Sequence[Array], Array]:
+        def convert(cosmology: Cosmology, sampled: Bias) -> tuple[Sequence[Array], Array]:
             found = growth(cosmology)
             today, sigma, f = found["sigma8"], found["sigma8_cb"], found["growth_rate"]
             if self.basis == "sigma8":
-                return [own["b1s8"] / today - 1, *(own[name] for name in RSD_BIAS[1:4])], same
-            b, noise = own["b1p"] / sigma, self.shot_noise or 0.0
+                return [sampled["b1s8"] / today - 1, *(sampled[name] for name in RSD_BIAS[1:4])], same
+            b, noise = sampled["b1p"] / sigma, self.shot_noise or 0.0
             fingers = noise * self.satellite_fraction * self.velocity_dispersion ** np.array([2, 4])
             counterterms = jnp.array([[b * b, f * b, 0, 0], [0, f * b, f * f, 0], [0, 0, f * b, f * f]])
-            bias = [b - 1, own["b2p"] / sigma**2, own["bsp"] / sigma**2, own["b3p"] / sigma**3]
+            bias = [b - 1, sampled["b2p"] / sigma**2, sampled["bsp"] / sigma**2, sampled["b3p"] / sigma**3]
             return bias, block_diag(counterterms, np.diag([noise, *fingers]))
 
         return convert

@@ -74,7 +74,7 @@ class Galaxies(Likelihood):
             centres = dict(zip(integrated, centre, strict=True))
             parts = []
             for sample in samples:
-                changes = np.array([[0.0, *(name == own for own in sample.linear)] for name in integrated])
+                changes = np.array([[0.0, *(name == other for other in sample.linear)] for name in integrated])
                 at_centre = jnp.array(
                     [1.0, *(centres[name] if name in centres else cosmology[name] for name in sample.linear)]
                 )
@@ -83,8 +83,8 @@ class Galaxies(Likelihood):
             return jnp.hstack(parts)
 
         def solve(cosmology: Cosmology) -> tuple[Array, Array, Array]:
-            own = rows(cosmology)
-            whitened = JAX.matmul(own.at[0].set(data - own[0]), whiten)
+            model = rows(cosmology)
+            whitened = JAX.matmul(model.at[0].set(data - model[0]), whiten)
             return (
                 marginalised(JAX.matmul(whitened, whitened.T))
                 if integrated

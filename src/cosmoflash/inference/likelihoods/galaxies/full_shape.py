@@ -101,10 +101,11 @@ class Sample(Section):
 
     def _require_effects(self) -> None:
         """Refuse a key that this sample's model would ignore."""
-        changed = [name for name in self.model_fields_set if getattr(self, name) != Sample.model_fields[name].default]
+        optional = ("basis", "shot_noise", "satellite_fraction", "velocity_dispersion")
+        changed = [name for name in optional if getattr(self, name) != Sample.model_fields[name].default]
         if self.model == "recon" and "basis" in changed:
             raise InputError(f"the sample {self.name} has the model recon, to which no basis applies.")
-        idle = {"shot_noise", "satellite_fraction", "velocity_dispersion"}.intersection(changed)
+        idle = set(changed) - {"basis"}
         if idle and self.basis != "desi":
             raise InputError(f"{', '.join(sorted(idle))} of the sample {self.name} has no effect without basis: desi.")
         if self.space == "s" and (

@@ -5,6 +5,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import PLANCK, UNUSUAL, load, without
 
+from cosmoflash import Cosmology
+from cosmoflash.cosmology.camb_derived import DERIVED
 from cosmoflash.training.solvers.camb import background, camb_parameters
 
 
@@ -18,8 +20,10 @@ def test_every_output_matches_camb(point):
     limits = {"thetastar": 5e-5, "cosmomc_theta": 5e-5} | dict.fromkeys(
         ("sigma8_z", "fsigma8", "sigma8_cb", "growth_rate", "zrei"), 1e-3
     )
+    limits |= {"kd": 2e-3, "thetad": 2e-3}
     for name, values in truth.items():
-        np.testing.assert_allclose(found[name], values, rtol=limits.get(name, 1e-4), err_msg=name)
+        ours = found[name] if name in found else DERIVED[name](Cosmology(point)) / (100 if "theta" in name else 1)
+        np.testing.assert_allclose(ours, values, rtol=limits.get(name, 1e-4), err_msg=name)
     assert found["sigma8"] == pytest.approx(truth["sigma8_z"][1], rel=1e-3)
     assert found["omegam"] == pytest.approx(camb_parameters(point).omegam, rel=1e-5)
 

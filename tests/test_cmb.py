@@ -9,7 +9,8 @@ from support import DATA, PLANCK, UNUSUAL, load, needs_data
 import cosmoflash as cf
 from cosmoflash.parameters import DEFAULTS
 from cosmoflash.readers.folder import data_file
-from cosmoflash.training.worker import Job, evaluate
+from cosmoflash.training.recipe import Solver
+from cosmoflash.training.worker import evaluate, job_of
 
 CAMB = dict(np.load(DATA / "camb_cmb.npz"))
 ELL = CAMB["ell"].astype(int)
@@ -71,7 +72,7 @@ def test_spectra_are_physical_anywhere_in_the_box(point):
     try:
         found = load("cmb")(point)
     except cf.OutOfRangeError as error:
-        assert error.subject in ("w + wa", "100 thetastar")
+        assert error.face.split(" = ")[0] in ("w + wa", "100 thetastar")
         assume(False)
     assert all((found[name][2:] > 0).all() for name in ("tt", "ee", "bb", "pp"))
     assert (found["te"] ** 2 <= found["tt"] * found["ee"]).all()
@@ -79,8 +80,8 @@ def test_spectra_are_physical_anywhere_in_the_box(point):
 
 @needs_data
 def test_the_solver_reproduces_a_row_of_the_reference_runs():
-    runs, solver = np.load(data_file("cmb_training/runs.npz")), load("cmb").recipe["solver"]
+    runs, solver = np.load(data_file("cmb_training/runs.npz")), Solver(**load("cmb").recipe["solver"])
     point = dict(zip(runs["names"].tolist(), runs["parameters"][0].tolist(), strict=True))
-    (outputs,), *_ = evaluate(Job(solver["name"], solver["settings"], 600, 4, []), [(point, {})])
+    (outputs,), *_ = evaluate(job_of(solver), [(point, {})])
     for name in ("tt", "ee", "bb", "pp"):
         np.testing.assert_allclose(outputs[name][0], runs[name][0], rtol=1e-5)

@@ -32,6 +32,7 @@ DERIVED = [
     "omnuh2",
     "omegab",
     "omeganu",
+    *("kd", "thetad", "zeq", "keq", "thetaeq", "thetarseq"),
 ]
 REQUESTS = [
     {
@@ -71,7 +72,7 @@ def test_every_quantity_matches_cobayas_camb():
     found, truth = (model.logposterior({}, as_dict=True)["derived"] for model in models)
     for name in DERIVED:
         assert found[name] == pytest.approx(
-            truth[name], rel={"DH": 6e-3, "zrei": 1e-3, "sigma8": 1e-3}.get(name, 1e-4)
+            truth[name], rel={"DH": 6e-3, "zrei": 1e-3, "sigma8": 1e-3, "kd": 2e-3, "thetad": 2e-3}.get(name, 1e-4)
         ), name
     ours, theirs = (model.provider for model in models)
     for options in ({}, {"ell_factor": True, "units": "muK2"}, {"units": "1"}, {"units": "K2"}, {"units": "FIRASK2"}):

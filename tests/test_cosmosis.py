@@ -83,6 +83,8 @@ def test_the_sections_follow_the_camb_modules_conventions(tmp_path):
     assert float(numbers["sigma_12"]) == pytest.approx(truth.get_sigmaR(12, -1, hubble_units=False), rel=1e-3)
     numbers = dict(line.split(" = ") for line in (tmp_path / "distances/values.txt").read_text().splitlines())
     assert float(numbers["chistar"]) == pytest.approx(truth.conformal_time(0) - truth.tau_maxvis, rel=1e-4)
+    for name, value in truth.get_derived_params().items():
+        assert float(numbers[name.lower()]) == pytest.approx(value, rel=2e-3 if name in ("kd", "thetad") else 1e-4)
 
 
 @needs_cosmosis

@@ -73,7 +73,8 @@ def test_cleft_matches_velocileptors():
     model.make_ptable(0.02, 0.55, 8)
     k, gg = model.combine_bias_terms_pk(1.0, 0.7, -0.5, 0.3, -2.0 / 2, 300.0)
     gm = model.combine_bias_terms_pk_crossmatter(1.0, 0.7, -0.5, 0.3, 1.5 / 2)[1]
-    found = load("cleft")(UNUSUAL | BIAS | {"alpha_a": 2.0, "alpha_x": -1.5, "sn": 300.0}, k=k, z=0.7)
+    bias = {name: BIAS[name] for name in ("b1", "b2", "bs", "b3")}
+    found = load("cleft")(UNUSUAL | bias | {"alpha_a": 2.0, "alpha_x": -1.5, "sn": 300.0}, k=k, z=0.7)
     for name, truth in {"gg": gg, "gm": gm, "mm": model.pktable[:, 1]}.items():
         np.testing.assert_allclose(found[name], truth, rtol=1e-3)
 
@@ -128,7 +129,7 @@ def test_spectra_are_finite_anywhere_in_the_box(name, data):
             **{"fiducial": None} if name == "rsd" else {},
         )
     except cf.OutOfRangeError as error:
-        assert error.subject in ("w + wa", "sigma8_cb(z)")
+        assert error.face.split(" = ")[0] in ("w + wa", "sigma8_cb(z)")
         assume(False)
     assert np.isfinite(found if name == "rsd" else list(found.values())).all()
     assert found[0, 0] > 0 if name == "rsd" else found["mm"][0] > 0

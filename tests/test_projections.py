@@ -198,9 +198,6 @@ def test_limber_spectra_match_direct_integration_for_any_distribution(z, dndz):
     for slope in (0.4, 1.3):
         found = limber(LRG | {"s_mag": slope})
         for name, truth in by_direct_integration(z, dndz, ell[probed], slope).items():
-            print(
-                name, len(limber.z), len(limber.lens_z), len(limber.ell), np.abs(found[name][probed] / truth - 1).max()
-            )
             np.testing.assert_allclose(found[name][probed], truth, rtol=1e-3)
 
 

@@ -15,6 +15,7 @@ from cosmoflash.core.prepared import namespace_of
 from cosmoflash.cosmology.emulators import Emulators
 from cosmoflash.cosmology.suppliers import Emulated, Prediction, Supplier
 from cosmoflash.observables.background import GEOMETRY, LATE
+from cosmoflash.observables.expansion import Densities
 from cosmoflash.observables.inputs import TRACER_NAMES
 from cosmoflash.parameters import ALIASES, BARYON_FRACTION, DEFAULTS, STAND_INS, Reach
 
@@ -211,6 +212,10 @@ class Cosmology:
     def _numbers(self, reach: Reach) -> Any:
         self._emulators.require_background_for("a derived number", "omegam" if reach == Reach.GEOMETRY else "sigma8")
         return self._supplier.remembered("background", reach, {"growth": reach > Reach.GEOMETRY})(self)
+
+    def densities(self) -> Densities:
+        """Return the components of the universe today, for one point given as plain numbers."""
+        return self._emulators["background"].densities(self.inputs("background", Reach.GEOMETRY))
 
     def _galaxies(self, model: str, bias: Values | None, options: Values) -> Any:
         if bias is not None and not isinstance(bias, Mapping):

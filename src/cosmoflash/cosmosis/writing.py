@@ -7,11 +7,10 @@ import numpy as np
 
 from cosmoflash.core.portable import Floats
 from cosmoflash.cosmology import camb_settings
-from cosmoflash.cosmology.camb_derived import DERIVED
+from cosmoflash.cosmology.camb_derived import DERIVED, THERMAL
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.suppliers import Supplier
 from cosmoflash.cosmosis.reading import COSMOLOGY, Options
-from cosmoflash.observables.background import THERMAL
 from cosmoflash.observables.expansion import HUBBLE_LENGTH
 from cosmoflash.observables.multipoles import from_ell_factor
 from cosmoflash.parameters import Reach
@@ -102,7 +101,7 @@ class Products:
             for name, values in _distances(found, options.z_background).items()
             if options.with_bao or name not in ("rs_DV", "F_AP")
         }
-        distances |= {name: DERIVED[name](cosmology) for name in THERMAL if name in found}
+        distances |= {name: DERIVED[name](cosmology) for name in THERMAL}
         distances |= {"rs_zdrag": found["rdrag"], "nz": len(options.z_background)}
         distances["cmbshift"] = 1e3 * found["DAstar"] * found["omegam"] ** 0.5 * found["H0"] / _SPEED_OF_LIGHT
         if options.with_chistar:

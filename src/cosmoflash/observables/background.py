@@ -11,7 +11,7 @@ import numpy as np
 from cosmoflash.core.emulator import DIRECT_CALLS_ON_NUMPY
 from cosmoflash.core.network import Network, evaluate, read_network
 from cosmoflash.core.parameters import Parameter, Signature
-from cosmoflash.core.portable import Array, Floats, Namespace, jitable
+from cosmoflash.core.portable import NUMPY, Array, Floats, Namespace, jitable
 from cosmoflash.core.prepared import Prepared
 from cosmoflash.core.program import Program
 from cosmoflash.core.result import Partial
@@ -25,8 +25,6 @@ LAST_SCATTERING = 1150.0
 
 GEOMETRY = ("H0", "ombh2", "omch2", "omnuh2", "omegamh2", "omegam", "omega_de", "age",
             "thetastar", "cosmomc_theta", "rdrag", "rstar", "DAstar", "chistar", "zstar", "zdrag", "YHe")  # fmt: skip
-THERMAL = ("age", "zstar", "rstar", "thetastar", "DAstar", "zdrag", "rdrag")
-"""The numbers that CAMB's ``get_derived_params`` gives."""
 LATE = ("logA", "sigma8", "S8", "zrei")
 DISTANCES = ("hubble", "comoving_distance", "transverse_distance", "angular_diameter_distance", "luminosity_distance")
 _NEEDS = dict.fromkeys(("sigma8", "S8", *expansion.GROWTH), ("logA", "ns")) | {"zrei": ("tau",), "logA": ("logA",)}
@@ -131,6 +129,11 @@ class Background(Physical):
     def solve(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """Return omch2, H0 and any logA, for parameters in which an angle, omegam or sigma8 may stand for them."""
         return self._solver(parameters)
+
+    def densities(self, parameters: Mapping[str, Any]) -> Densities:
+        """Return the components of the universe, for parameters under the table's names."""
+        theta = np.array([(DEFAULTS | dict(parameters)).get(name, np.nan) for name in COSMOLOGY])
+        return expansion.densities(NUMPY, self.cosmos.species, theta)
 
     @cached_property
     def _solver(self) -> Prepared:

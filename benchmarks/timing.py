@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 PLANCK = {"H0": 67.36, "ombh2": 0.02237, "omch2": 0.12, "logA": 3.044, "ns": 0.9649, "tau": 0.0544}
-LRG = PLANCK | {"b1": 1.0, "b2": 0.5, "alpha0": 10.0}
+LRG = PLANCK | {"b1": 1.0, "b2": 0.5, "bs": -0.4}
 
 
 def seconds(function: Callable[[], Any], budget: float = 0.25) -> float:

@@ -196,7 +196,8 @@ class Cosmoflash(Watching, BoltzmannBase):
 
     def get_Cl(self, ell_factor: bool = False, units: str = "FIRASmuK2") -> dict[str, Floats]:
         """Return the lensed spectra."""
-        spectra, temperature = self.current_state["Cl"], self.current_state["cosmology"]["TCMB"]
+        state = self.current_state
+        spectra, temperature = state["Cl"], state["cosmology"]["TCMB"]
         scale = (self._cmb_unit_factor(units, temperature) / (1e6 * temperature)) ** 2
         if ell_factor and scale == 1:
             result = {name: spectrum.copy() for name, spectrum in spectra.items()}

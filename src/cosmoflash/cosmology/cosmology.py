@@ -29,15 +29,22 @@ class _Names(NamedTuple):
     stand_ins: tuple[str, ...]
     within: tuple[tuple[str, ...], ...]
     """For each `Reach`, the parameters that are set and can affect it."""
+    solving_reach: Reach
+    solving: tuple[str, ...]
+    """How far solving for the stand-ins reaches, and the names that it takes."""
 
 
 @lru_cache(maxsize=256)
 def _meaning(given: tuple[str, ...]) -> _Names:
     targets = parameters.targets_of(given)
+    solving_reach = Reach.MATTER if "sigma8" in given else Reach.GEOMETRY
+    converted = (name if name in STAND_INS else target for target, name in targets.items())
     return _Names(
         tuple((name, ALIASES[name].target, ALIASES[name].convert) for name in given if name in ALIASES),
         tuple(name for name in given if name in STAND_INS),
         tuple(tuple(name for name in targets if parameters.reach_of(name) <= reach) for reach in Reach),
+        solving_reach,
+        tuple(name for name in converted if parameters.reach_of(name) <= solving_reach),
     )
 
 
@@ -164,9 +171,8 @@ class Cosmology:
         if stand_ins := self._names.stand_ins:
             for name in stand_ins * bool(self._emulators.sources):
                 self._emulators.require_background_for(name)
-            reach = Reach.MATTER if "sigma8" in values else Reach.GEOMETRY
-            background = background or self._emulators.use("background", reach)
-            found = background.solve({name: values[name] for name in values if parameters.reach_of(name) <= reach})
+            background = background or self._emulators.use("background", self._names.solving_reach)
+            found = self._supplier.solver(background)({name: values[name] for name in self._names.solving})
             for name in stand_ins:
                 del values[name]
                 values[STAND_INS[name].target] = found[STAND_INS[name].target]

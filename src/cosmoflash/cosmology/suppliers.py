@@ -81,14 +81,25 @@ class _Merged:
 class Supplier:
     """The predictions that likelihoods need, in terms of a subclass's `prepare`."""
 
-    def __init__(self, emulators: Emulators) -> None:
-        self.emulators = emulators
+    def __init__(self, emulators: Emulators, *, compile_after: int = DIRECT_CALLS_ON_NUMPY) -> None:
+        self.emulators, self._compile_after = emulators, compile_after
         self._merged: dict[str, _Merged] = {}
         self._recent: dict[str, RecentOptions[Request]] = {}
+        self._solvers: dict[Any, Prepared] = {}
 
     def prepare(self, model: str, **options: Any) -> Callable[[Mapping[str, Any]], Any]:
         """Return the function of the parameters that a model's emulator would, for the same options."""
         raise NotImplementedError
+
+    def _patient(self, prepared: Prepared) -> Prepared:
+        prepared.compile_after = self._compile_after
+        return prepared
+
+    def solver(self, background: Any) -> Prepared:
+        """Return the function with which a `background` emulator solves for the stand-ins."""
+        if background not in self._solvers:
+            self._solvers[background] = self._patient(background.prepare_solver())
+        return self._solvers[background]
 
     def request(self, model: str, reach: Reach | None = None, /, **options: Any) -> Request:
         """Fix a model's options. By default its results reach as far as all of its outputs do."""
@@ -184,13 +195,9 @@ class Emulated(Supplier):
     def __init__(
         self, emulators: Emulators, *, compile_after: int = DIRECT_CALLS_ON_NUMPY, keep_requests: bool = False
     ) -> None:
-        super().__init__(emulators)
+        super().__init__(emulators, compile_after=compile_after)
         self.requests: list[Request] = []
-        self._compile_after, self._keep_requests = compile_after, keep_requests
-
-    def _patient(self, prepared: Prepared) -> Prepared:
-        prepared.compile_after = self._compile_after
-        return prepared
+        self._keep_requests = keep_requests
 
     def _kept(self, request: Request) -> Request:
         self.requests += [request] * self._keep_requests

@@ -39,7 +39,9 @@ def setup(options: Any) -> Config:
     """Read the options. One that asks for more than the emulators have stops the pipeline here."""
     chosen = reading.read_options(options)
     supplier = Emulated(Emulators(chosen.emulators), compile_after=1)
-    return Config(supplier, Products(chosen, supplier))
+    products = Products(chosen, supplier)
+    supplier.emulators.require_one_background()
+    return Config(supplier, products)
 
 
 def _score_previous(config: Config) -> None:

@@ -169,9 +169,8 @@ def require_modelled(block: Any, options: Options, emulators: Emulators, point: 
     }
     if point.get("mnu") == 0:
         settings.pop("num_massive_neutrinos", None)
-    for model, reach in emulators.uses.items():
+    for model, reach in emulators.uses.items() if settings else ():
         camb_settings.require_trained(settings, emulators[model], reach)
-    emulators.require_one_background()
     if keys := block.keys("recfast"):
         raise InputError(f"recfast/{keys[0][1]} is not modelled; recombination has CAMB's defaults.")
     if "cmb" in options.models and point.get("r"):

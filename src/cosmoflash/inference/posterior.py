@@ -31,6 +31,7 @@ Approximation = Callable[[Array], Mapping[Prediction, Any]]
 DERIVED = ("H0", "ombh2", "omch2", "logA", "omegam", "sigma8", "S8", "rdrag", "thetastar", "cosmomc_theta", "age")
 W_PLUS_WA = "w+wa"
 _LATE = ("logA", "sigma8", "S8")
+_CALLS_ON_NUMPY = 512  # more than the diagnostics of a fit ask for
 
 
 def _split(priors: Priors) -> tuple[dict[str, float], dict[str, Prior]]:
@@ -115,7 +116,7 @@ class Posterior(TwoPrecisions):
     def _bind(self, sources: Mapping[str, Any] | None, stated: Priors, *, leading: Any = ()) -> Needs:
         """Tie the likelihoods to the emulators, on one background, and return what users' functions read."""
         self.emulators = Emulators(sources, leading)
-        self.supplier = Emulated(self.emulators, keep_requests=True)
+        self.supplier = Emulated(self.emulators, compile_after=_CALLS_ON_NUMPY, keep_requests=True)
         self.term = self.likelihood.bind(self.supplier)
         self.emulators.settle_background()
         needs = traced_needs(self.term, self.supplier, *_split(stated))

@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cosmoflash.core.emulator import DIRECT_CALLS_ON_NUMPY
 from cosmoflash.core.network import Network, evaluate, read_network
 from cosmoflash.core.parameters import Parameter, Signature
 from cosmoflash.core.portable import NUMPY, Array, Floats, Namespace, jitable
@@ -126,20 +124,14 @@ class Background(Physical):
     reach = Reach.CMB
     optional = ("logA", "ns", "tau")
 
-    def solve(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        """Return omch2, H0 and any logA, for parameters in which an angle, omegam or sigma8 may stand for them."""
-        return self._solver(parameters)
-
     def densities(self, parameters: Mapping[str, Any]) -> Densities:
         """Return the components of the universe, for parameters under the table's names."""
         theta = np.array([(DEFAULTS | dict(parameters)).get(name, np.nan) for name in COSMOLOGY])
         return expansion.densities(NUMPY, self.cosmos.species, theta)
 
-    @cached_property
-    def _solver(self) -> Prepared:
-        prepared = self.prepare_with("_solving", {})
-        prepared.compile_after = 2 * DIRECT_CALLS_ON_NUMPY  # more than the diagnostics of a fit ask for
-        return prepared
+    def prepare_solver(self) -> Prepared:
+        """Return the function that gives omch2, H0 and any logA, where an angle, omegam or sigma8 stands for them."""
+        return self.prepare_with("_solving", {})
 
     def _solving(self) -> Prepared:
         places = {name: COSMOLOGY.index(name) for name in ("omch2", "H0", "logA")}

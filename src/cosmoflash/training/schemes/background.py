@@ -60,7 +60,7 @@ class BackgroundScheme(PhysicalScheme):
             distance = z * expansion.radial_distance_over_z(xp, cosmos, parts, z)
             return xp.array(
                 (
-                    distance,
+                    distance * expansion.transverse_over_radial(xp, parts, distance),
                     distance - expansion.radial_distance_to_recombination(xp, cosmos, parts),
                     expansion.neutrinos(xp, cosmos.species, theta)[2],
                 )

@@ -184,6 +184,20 @@ def test_settings_that_name_the_trained_physics_are_accepted_and_parameters_amon
     assert model.info()["theory"][OURS]["version"] == cf.__version__
 
 
+@pytest.mark.parametrize("ours", ["theory", "likelihood"])
+def test_a_parameter_that_only_computes_another_form_of_itself_needs_no_drop(ours):
+    params = without(PLANCK, "logA", "omch2") | {"logA": {"prior": [2, 4]}, "omegam": {"prior": [0.2, 0.4]}}
+    params |= {"As": "lambda logA: 1.1e-10 * np.exp(logA)", "omch2": "lambda omegam: 0.4 * omegam"}
+    if ours == "theory":
+        read = {"external": lambda _self: _self.provider.get_Cl()["tt"][200], "requires": {"Cl": {"tt": 200}}}
+        model = model_of({OURS: None}, params, likelihood={"read": read})
+    else:
+        settings = {"likelihoods": [lambda cosmology: cosmology.cmb(lmax=200)["tt"][200]]}
+        model = model_of({}, params, likelihood={"cosmoflash.cobaya.CosmoflashLikelihood": settings})
+    expected = load("cmb")(PLANCK | {"logA": 3 + np.log(1.1), "omch2": 0.124}, lmax=200)["tt"][200]
+    assert model.loglike({"logA": 3.0, "omegam": 0.31}, return_derived=False) == pytest.approx(expected)
+
+
 def test_an_analysis_file_brings_its_parameters_its_priors_and_its_functions(tmp_path):
     (tmp_path / "mine.py").write_text(
         "def ruler(cosmology, at):\n    return -((cosmology['gain'] * cosmology['rdrag'] - at) ** 2)"

@@ -107,7 +107,7 @@ class CosmoflashLikelihood(Watching, Likelihood):
             name: constants[name]
             if name in constants and parameters.target_of(name) not in parameters.REQUIRED
             else uniform(-LARGEST, LARGEST)
-            for name in self.input_params
+            for name in self._inputs({})
         }
         if overridden := [
             name for name, value in analysis.parameters.items() if name in constants and constants[name] != value

@@ -130,7 +130,7 @@ class Cosmoflash(Watching, BoltzmannBase):
         """Refuse, before any point is computed, whatever could never be computed or would have no effect."""
         super().initialize_with_provider(provider)
         emulators, given = self._supplier.emulators, provider.model.parameterization.constant_params()
-        self._names = {name: self.renames.get(name, name) for name in self.input_params}
+        self._names = self._inputs(self.renames)
         fixed = self._constants | {ours: given[name] for name, ours in self._names.items() if name in given}
         varied = [ours for name, ours in self._names.items() if name not in given]
         with self._logging_refusals():
@@ -174,8 +174,7 @@ class Cosmoflash(Watching, BoltzmannBase):
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **values: float) -> bool:
         """Compute every product, or reject a point that is outside the trained box."""
-        names = self._names
-        point = {names[name]: value for name, value in values.items()}
+        point = {ours: values[name] for name, ours in self._names.items()}
         cosmology = Cosmology(self._constants | point, emulators=self._supplier)
         try:
             products, derived = self._compute(cosmology)

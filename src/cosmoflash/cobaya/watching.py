@@ -1,7 +1,7 @@
-"""What both components do about the emulators' box."""
+"""What both components do about their inputs, and about the emulators' box."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -10,6 +10,7 @@ from cobaya.log import LoggedError
 from cosmoflash import __version__
 from cosmoflash.core.errors import InputError, OutOfRangeError
 from cosmoflash.cosmology.box_watch import BoxWatch
+from cosmoflash.parameters import target_of
 
 _NONE_FINISHED = suppress(LoggedError, TypeError, KeyError)  # another component rejected the point
 
@@ -19,6 +20,7 @@ class Watching:
 
     log: Any
     provider: Any
+    input_params: Any
     _watch: BoxWatch | None = None
 
     @contextmanager
@@ -31,6 +33,21 @@ class Watching:
     def get_version(self) -> str:
         """Return this package's version, which Cobaya stores with a run."""
         return __version__
+
+    def _inputs(self, renames: Mapping[str, str]) -> dict[str, str]:
+        """Return our name for each input, less any that only serves to compute another form of the same parameter.
+
+        Cobaya needs no ``drop`` on ``logA`` in ``As: 'lambda logA: ...'``, and would hand us both.
+        """
+        names = {name: renames.get(name, name) for name in self.input_params}
+        sources = self.provider.model.parameterization.input_dependencies
+        spent = {
+            source
+            for name, ours in names.items()
+            for source in sources.get(name, set()) & names.keys()
+            if target_of(names[source]) == target_of(ours)
+        }
+        return {name: ours for name, ours in names.items() if name not in spent}
 
     def _start_watching(self) -> None:
         model = self.provider.model

@@ -3,7 +3,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import load
 
@@ -99,6 +99,8 @@ WORDS = st.lists(st.sampled_from(["Planck", "best", "fit", "2018", "z", "=", "0.
 
 
 @settings(max_examples=400)
+@example(shape=(4, 1), separator=",", notes=["Planck"] * 3 + [""] * 2, comments=[""] * 5, header=False)
+@example(shape=(2, 1), separator=",", notes=["fit 0.5 = 2018"] * 5, comments=[""] * 5, header=False)
 @given(
     shape=st.tuples(st.integers(2, 5), st.integers(1, 4)),
     separator=st.sampled_from([",", ";", "\t", " "]),

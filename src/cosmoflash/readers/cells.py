@@ -14,6 +14,7 @@ GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}([.,'’\s]\d{3})+([.,]\d+)?")
 _COMMENT = re.compile(r'"[^"]*"|(?<![A-Za-z])(#)(?!DIV/0!|N/A\b|VALUE!|REF!|NAME\?|NUM!|NULL!)')
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?\.\d\d?\.\d{4}$")
+_GLUED = re.compile(rf"[-+−]?\d*\.\d[-+\ded]*[{SEPARATORS}]", re.IGNORECASE)  # a row's start, split at the wrong mark
 _WORDS = re.compile(r'"[^"]*"|\S+')
 _SPELLING = str.maketrans("dD,−", "ee.-")
 
@@ -43,7 +44,7 @@ def is_number(cell: str) -> bool:
 
 def kind_of(cell: str) -> str:
     """Return whether a cell is meant as a ``number``, marks a ``gap``, is ``text`` or is ``empty``."""
-    if is_number(cell) or (NUMBER_LIKE.fullmatch(cell) and not _DATE.match(cell)):
+    if is_number(cell) or _GLUED.match(cell) or (NUMBER_LIKE.fullmatch(cell) and not _DATE.match(cell)):
         return "number"
     return "empty" if not cell else "gap" if GAP.fullmatch(cell) else "text"
 

@@ -100,7 +100,9 @@ class _Reader:
         if not numeric:
             raise InputError(f"{path} holds no rows of numbers.")
         # A title may hold numbers too, so the layout comes from the lines after it.
-        typical = numeric[next((place for place, row in enumerate(numeric) if _mostly_numbers(row)), 0) :]
+        titles = next((place for place, row in enumerate(numeric) if _mostly_numbers(row)), 0)
+        titles = next((place for place in range(titles) if is_number(cells.tokens(numeric[place])[0])), titles)
+        typical = numeric[titles:]
         typical = typical[len(typical) // 3 :]
         self.separator = cells.separator_of(typical)
         self._find_columns(typical)

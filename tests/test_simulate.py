@@ -55,6 +55,15 @@ def test_another_recipe_or_a_second_writer_is_refused(tmp_path):
         simulate(toy(), tmp_path)
 
 
+def test_a_set_grows_after_a_built_in_solver_has_gained_outputs(tmp_path):
+    recipe = toy(runs=2).model_copy(update={"solver": Solver(name="camb-background")})
+    runs = region_runs(recipe, "whole", lambda points, _: np.ones(len(points["a"]), bool), held_out=False)
+    with Dataset(tmp_path).writing(recipe) as writer:
+        for run, outputs in zip(runs, ({"rdrag": [147.0]}, {"rdrag": [148.0], "kd": [0.14]}), strict=True):
+            writer.add(run, outputs)
+    assert {name: list(values) for name, values in Dataset(tmp_path).table().outputs.items()} == {"rdrag": [147, 148]}
+
+
 def test_fresh_held_out_runs_replace_the_old_ones_without_losing_them(tmp_path):
     seen = [
         simulate(toy(region={"held_out": 3, "fresh": fresh}), tmp_path).table(held_out=True).parameters["a"].tolist()

@@ -200,6 +200,8 @@ class Dataset:
                     (parameters if name.startswith(_FAST) else outputs).setdefault(name.removeprefix(_FAST), []).append(
                         array
                     )
+        if ":" not in self.recipe.solver.name:  # a built-in solver may give more outputs than in an earlier release
+            outputs = {name: parts for name, parts in outputs.items() if len(parts) == len(sizes)}
         for name, parts in outputs.items():
             if len(parts) < len(sizes) or len({part.shape[1:] for part in parts}) > 1:
                 raise InputError(

@@ -51,7 +51,7 @@ def test_sigma8_needs_the_primordial_spectrum():
             for name, own in load("background").parameters.items()
         }
     ),
-    st.sampled_from(["thetastar", "cosmomc_theta", "H0"]),
+    st.sampled_from(["thetastar", "cosmomc_theta", "hrdrag", "H0"]),
     st.sampled_from(["omegam", "omch2"]),
     st.sampled_from(["sigma8", "logA"]),
 )

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 from support import DATA, PLANCK, UNUSUAL, load, needs_data
 
@@ -58,6 +58,22 @@ def test_a_lower_lmax_gives_the_same_spectra(lmax):
     np.testing.assert_allclose(load("cmb")(PLANCK, lmax=lmax)["ee"], load("cmb")(PLANCK)["ee"][: lmax + 1], rtol=1e-10)
 
 
+@pytest.mark.parametrize("spectra", [("ee", "tt"), ["bb"], "pp", ("tt", "te", "ee")])
+@pytest.mark.parametrize("hubble", [67.0, np.array([66.0, 70.0])])
+def test_some_spectra_are_the_same_as_among_all(spectra, hubble):
+    point = PLANCK | {"H0": hubble}
+    some, everything = load("cmb")(point, lmax=900, spectra=spectra), load("cmb")(point, lmax=900)
+    assert list(some) == [*np.atleast_1d(spectra), "ell"]
+    for name, values in some.items():
+        np.testing.assert_allclose(values, everything[name], rtol=1e-10)
+
+
+@pytest.mark.parametrize("spectra", [(), ("tt", "tp"), "tt,ee", 3])
+def test_unknown_spectra_are_refused(spectra):
+    with pytest.raises(cf.InputError, match=r"spectra=.* is not one of 'tt'"):
+        load("cmb")(PLANCK, spectra=spectra)
+
+
 def test_the_linear_form_gives_the_same_spectra():
     form = load("cmb").linear_form(["pp", "te"], 3000)
     direct = load("cmb")(PLANCK, lmax=3000, ell_factor=True)
@@ -67,6 +83,9 @@ def test_the_linear_form_gives_the_same_spectra():
         )
 
 
+@example(
+    PLANCK | {"ombh2": 0.0234, "omch2": 0.08, "H0": 50, "ns": 1, "tau": 0.02, "mnu": 0, "w": 0, "wa": -0.5, "nnu": 2}
+)
 @given(st.fixed_dictionaries({name: st.floats(own.low, own.high) for name, own in load("cmb").parameters.items()}))
 def test_spectra_are_physical_anywhere_in_the_box(point):
     try:

@@ -135,6 +135,7 @@ class StandIn:
 STAND_INS = {
     "thetastar": StandIn("H0", Parameter("thetastar", 0.004, 0.02, "rad"), 0.01041),
     "cosmomc_theta": StandIn("H0", Parameter("cosmomc_theta", 0.004, 0.02, "rad"), 0.01041),
+    "hrdrag": StandIn("H0", Parameter("hrdrag", 30.0, 300.0, "Mpc"), 99.5),
     "omegam": StandIn("omch2", Parameter("omegam", 0.05, 1.1), 0.31),
     "sigma8": StandIn("logA", Parameter("sigma8", 0.02, 4.0), 0.8, ("ns",)),
 }
@@ -146,6 +147,7 @@ _DERIVED_LABELS = {
     "sigma8": r"\sigma_8",
     "S8": "S_8",
     "rdrag": r"r_\mathrm{drag}",
+    "hrdrag": r"h r_\mathrm{drag}",
     "thetastar": r"\theta_*",
     "cosmomc_theta": r"\theta_\mathrm{MC}",
 }
@@ -162,6 +164,7 @@ _SLIPS = (
     (("ombh2", "omega_b"), 0.025, 0.12, _DENSITY),
     (("omch2", "omega_cdm"), 0.16, 1.0, _DENSITY),
     (("thetastar", "cosmomc_theta"), 0.4, 2.0, "{0} is in radians, near 0.0104; divide 100 θ by 100."),
+    (("hrdrag",), 3e3, 3e4, "hrdrag is h times rdrag in Mpc, near 100; divide H0 rdrag by 100."),
 )
 _NOT_GUESSED = {
     "omegab": "give the physical density ombh2 = Ω_b h².",

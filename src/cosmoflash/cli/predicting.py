@@ -47,6 +47,7 @@ def predict(
     plot: Annotated[Path | None, typer.Option(help="An image file.")] = None,
     lmax: int | None = None,
     ell_factor: Annotated[bool, typer.Option("--ell-factor", help="Multiply by ℓ(ℓ+1)/2π.")] = False,
+    spectra: Annotated[str | None, typer.Option(help="For cmb: some of tt, te, ee, bb and pp, with commas.")] = None,
     k: Annotated[str | None, typer.Option(help=f"{_VALUES} (even in ln k), in h/Mpc.")] = None,
     z: Annotated[str | None, typer.Option(help=f"{_VALUES}.")] = None,
     kind: Annotated[str | None, typer.Option(help="For matter: linear, linear_cb, halofit or hmcode.")] = None,
@@ -73,6 +74,8 @@ def predict(
         if value is not None
     }
     options |= {name: _values(text, name) for name, text in (("k", k), ("z", z)) if text is not None}
+    if spectra is not None:
+        options["spectra"] = spectra.lower().replace(",", " ").split()  # type: ignore[assignment]
     if fiducial is not None:
         options["fiducial"] = None if fiducial.lower() == "none" else number(fiducial, "fiducial")  # type: ignore[assignment]
     prepared = model.prepare(**options)

@@ -71,8 +71,8 @@ class Cosmoflash(Watching, BoltzmannBase):
         return False
 
     def get_can_support_params(self) -> list[str]:
-        """Return every name that the emulators know."""
-        known = {*parameters.NAMES, *self._supplier.emulators.further}
+        """Return every name that the emulators know, but ``hrdrag``, which BAO runs sample beside a dummy H0."""
+        known = {*parameters.NAMES, *self._supplier.emulators.further} - {"hrdrag"}
         return [*known, *(name for name, target in self.renames.items() if target in known)]
 
     def get_can_provide_params(self) -> list[str]:

@@ -84,8 +84,8 @@ class Cosmology:
     Parameters
     ----------
     values
-        The cosmological parameters, under any alias. An acoustic angle, ``omegam``, ``sigma8`` and ``fb`` may be given
-        in place of ``H0``, ``omch2``, ``logA`` and ``ombh2``.
+        The cosmological parameters, under any alias. An acoustic angle or ``hrdrag``, ``omegam``, ``sigma8`` and ``fb``
+        may be given in place of ``H0``, ``omch2``, ``logA`` and ``ombh2``.
     emulators
         Files or emulators to use in place of the shipped ones, by model.
     nuisances

@@ -22,7 +22,8 @@ LAST_SCATTERING = 1150.0
 """Above the redshift of last scattering everywhere in the box."""
 
 GEOMETRY = ("H0", "ombh2", "omch2", "omnuh2", "omegamh2", "omegam", "omega_de", "age",
-            "thetastar", "cosmomc_theta", "rdrag", "rstar", "DAstar", "chistar", "zstar", "zdrag", "YHe")  # fmt: skip
+            "thetastar", "cosmomc_theta", "rdrag", "rstar", "DAstar", "chistar", "zstar", "zdrag", "YHe",
+            "hrdrag")  # fmt: skip
 LATE = ("logA", "sigma8", "S8", "zrei")
 DISTANCES = ("hubble", "comoving_distance", "transverse_distance", "angular_diameter_distance", "luminosity_distance")
 _NEEDS = dict.fromkeys(("sigma8", "S8", *expansion.GROWTH), ("logA", "ns")) | {"zrei": ("tau",), "logA": ("logA",)}
@@ -93,6 +94,7 @@ def _geometry(xp: Namespace, cosmos: BackgroundModel, theta: Array, parts: Densi
             early[5],
             early[6],
             early[7],
+            0.01 * theta[H0] * lengths[0],
         )
     )
 
@@ -130,7 +132,7 @@ class Background(Physical):
         return expansion.densities(NUMPY, self.cosmos.species, theta)
 
     def prepare_solver(self) -> Prepared:
-        """Return the function that gives omch2, H0 and any logA, where an angle, omegam or sigma8 stands for them."""
+        """Return the function that gives omch2, H0 and any logA, from their stand-ins."""
         return self.prepare_with("_solving", {})
 
     def _solving(self) -> Prepared:

@@ -22,6 +22,7 @@ from cosmoflash.observables.multipoles import SPECTRA, LinearForm, final_step
 from cosmoflash.observables.physical import Physical
 from cosmoflash.parameters import AFTER_COSMOLOGY, LOGA, NS, TAU, WA, Reach, W
 
+_MOST_CORRELATED = 0.99  # in the far corners of the box, the network can pass 1 at ℓ < 10
 ANGLE = Limit("100 thetastar", 0.92, 1.20, "H0, the densities, w and wa together put the acoustic peaks out of reach")
 FRAME_ANGLE = 1.04
 """The value of 100 θ* at which the frame is not stretched."""
@@ -74,7 +75,7 @@ def frame_position(xp: Namespace, position: Array, stretch: Array, angle: Array)
 
 @elementwise
 def _cross(xp: Namespace, correlation: Array, tt: Array, ee: Array) -> Array:
-    return correlation * xp.sqrt(tt * ee)
+    return xp.minimum(xp.maximum(correlation, -_MOST_CORRELATED), _MOST_CORRELATED) * xp.sqrt(tt * ee)
 
 
 @jitable
@@ -118,8 +119,9 @@ class CMB(Physical):
         """The highest multipole."""
         return len(self.contents.tensors["multipole_position"]) - 1
 
-    def _weights(self, lmax: Any, rows: int) -> Weights:
+    def _weights(self, lmax: Any, spectra: Sequence[str]) -> Weights:
         tensors = self.contents.tensors
+        rows = max(3, *(SPECTRA.index(name) + 1 for name in spectra))  # TE is learned as a correlation of TT and EE
         lmax = options.highest_multipole(lmax, self.lmax)
         matrix = spline_to_multipoles(tensors["multipole_position"][: lmax + 1], self.attributes["direct"])
         first = tensors["refine_first"][: matrix.inputs]
@@ -134,11 +136,12 @@ class CMB(Physical):
         offset = tensors["refine_offset"][:, :rows, : matrix.inputs]
         return Weights(knots, tensors["refine_edges"][: len(offset) - 1], refine, offset, matrix)
 
-    def _prepare(self, *, lmax: int | None = None, ell_factor: bool = False) -> Prepared:
-        """Give C_ℓ up to ``lmax``; with ``ell_factor``, times ℓ(ℓ+1)/2π, and ``pp`` times [ℓ(ℓ+1)]²/2π."""
+    def _prepare(self, *, lmax: int | None = None, ell_factor: bool = False, spectra: Any = None) -> Prepared:
+        """Give some ``spectra`` up to ``lmax``; with ``ell_factor``, times ℓ(ℓ+1)/2π, and ``pp`` [ℓ(ℓ+1)]²/2π."""
         options.choice("ell_factor", ell_factor, (True, False))
-        weights = self._weights(lmax, len(SPECTRA))
-        matrix, finish = final_step(weights.matrix, SPECTRA, ell_factor=ell_factor)
+        wanted = options.subset("spectra", spectra, SPECTRA)
+        weights = self._weights(lmax, wanted)
+        matrix, finish = final_step(weights.matrix, SPECTRA, wanted, ell_factor=ell_factor)
         return Prepared(
             self.signature, Program(forward, weights._replace(matrix=matrix), (self.dark_energy, ANGLE)), finish
         )
@@ -148,7 +151,7 @@ class CMB(Physical):
         for name in spectra:
             options.choice("spectrum", name, SPECTRA)
         rows = [SPECTRA.index(name) for name in spectra]
-        w = self._weights(lmax, max(3, max(rows) + 1))
+        w = self._weights(lmax, spectra)
         pick = slice(len(rows)) if rows == list(range(len(rows))) else np.array(rows)
         knots = Prepared(
             self.signature,

@@ -36,15 +36,15 @@ def from_ell_factor(lmax: int) -> tuple[Floats, Floats]:
     return 2 * np.pi * extra, extra
 
 
-def final_step(matrix: Band, spectra: Sequence[str], *, ell_factor: bool) -> tuple[Band, Finish]:
-    """Return the map to the convention asked for, and the function that names its rows."""
+def final_step(matrix: Band, spectra: Sequence[str], wanted: Sequence[str], *, ell_factor: bool) -> tuple[Band, Finish]:
+    """Return the map to the convention asked for, and the function that picks the ``wanted`` of its rows by name."""
     ell = np.arange(len(matrix.first))
     factor, extra = from_ell_factor(ell[-1])
-    rescale_pp = "pp" in spectra and not ell_factor
+    rescale_pp = "pp" in wanted and not ell_factor
+    places = [(name, spectra.index(name)) for name in wanted]
 
     def finish(values: Array, absent: frozenset[str]) -> dict[str, Array]:
-        rows = values if values.ndim == 2 else [values[..., row, :] for row in range(len(spectra))]
-        result = dict(zip(spectra, rows))  # noqa: B905, a strict zip would raise and catch an IndexError inside NumPy
+        result = {name: values[row] if values.ndim == 2 else values[..., row, :] for name, row in places}
         if rescale_pp:
             result["pp"] *= extra
         result["ell"] = ell.copy()

@@ -1,6 +1,6 @@
 """Checks on the keyword options: multipoles, wavenumbers and redshifts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,16 @@ def highest_multipole(lmax: Any, limit: int) -> int:
     if value.ndim or value % 1:
         raise InputError(f"lmax must be one whole number, not {lmax!r:.40}.")
     return int(value)
+
+
+def subset(name: str, values: Any, allowed: Sequence[str]) -> tuple[str, ...]:
+    """Return one name or several, all among the allowed ones. None means all of them."""
+    if values is None:
+        return tuple(allowed)
+    chosen = (values,) if isinstance(values, str) or not isinstance(values, Collection) else tuple(values)
+    for value in chosen or (values,):
+        choice(name, value, allowed)
+    return tuple(dict.fromkeys(map(str, chosen)))
 
 
 def choice(name: str, value: Any, allowed: Collection[Any]) -> None:

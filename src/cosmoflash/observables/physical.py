@@ -59,7 +59,8 @@ class Physical(Emulator):
         slots = [replace((known | unused)[name], optional=name in self.optional) for name in COSMOLOGY]
         slots += self.tracer_slots()
         inside = {"z", *(slot.name for slot in slots)}
-        solvable = {name: parameters.STAND_INS[name] for name in self.attributes["stand_ins"]}
+        targets = {parameters.target_of(name) for name in self.attributes["stand_ins"]}
+        solvable = {name: stand_in for name, stand_in in parameters.STAND_INS.items() if stand_in.target in targets}
         return Signature(
             tuple(slots),
             {name: parameter for name, parameter in known.items() if name not in inside} | unused,

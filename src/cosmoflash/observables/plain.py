@@ -226,11 +226,12 @@ class PlainCMB(Plain):
         )
         return rows, band._replace(values=band.values * (ell >= 2)[:, None])
 
-    def _prepare(self, *, lmax: int | None = None, ell_factor: bool = False) -> Prepared:  # type: ignore[override]
-        """Give C_ℓ up to ``lmax``; with ``ell_factor``, times ℓ(ℓ+1)/2π, and ``pp`` times [ℓ(ℓ+1)]²/2π."""
+    def _prepare(self, *, lmax: int | None = None, ell_factor: bool = False, spectra: Any = None) -> Prepared:  # type: ignore[override]
+        """Give some ``spectra`` up to ``lmax``; with ``ell_factor``, times ℓ(ℓ+1)/2π, and ``pp`` [ℓ(ℓ+1)]²/2π."""
         options.choice("ell_factor", ell_factor, (True, False))
+        wanted = options.subset("spectra", spectra, self.spectra)
         (rows, band), absent = self._rows(lmax), frozenset[str]()
-        band, finish = final_step(band, self.spectra, ell_factor=ell_factor)
+        band, finish = final_step(band, self.spectra, wanted, ell_factor=ell_factor)
         if self.attributes.get("chebyshev") or len(self.grid) < self.lmax - 1:
             matrix = Dense(band.dense()) if self.attributes.get("chebyshev") else band
             return rows.then(

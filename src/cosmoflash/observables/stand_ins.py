@@ -1,4 +1,4 @@
-"""Find H0, omch2 and logA from an acoustic angle, omegam and sigma8."""
+"""Find H0, omch2 and logA from an acoustic angle or hrdrag, omegam and sigma8."""
 
 from typing import NamedTuple
 
@@ -13,13 +13,16 @@ from cosmoflash.parameters import H0, LOGA, NS, OMBH2, OMCH2
 _NEWTON_STEPS = 5
 _SLOPE_STEP = 1e-3  # in ln H0; wide enough for float32, and each step still gains three digits
 _LOG_H0_RANGE = (3.8, 4.75)
+RULERS = ("thetastar", "cosmomc_theta", "hrdrag")
+"""What can stand for H0. The angles are in the order of `expansion.acoustic_angle`'s kinds."""
+_HRDRAG = RULERS.index("hrdrag")
 
 
 class Given(NamedTuple):
-    """Which stand-ins the input vector holds. ``angle`` is the kind of θ, or −1."""
+    """Which stand-ins the input vector holds. ``ruler`` is a place in `RULERS`, or −1."""
 
     cosmos: BackgroundModel
-    angle: int
+    ruler: int
     omegam: bool
     sigma8: bool
 
@@ -39,8 +42,10 @@ def _mismatch(xp: Namespace, given: Given, theta: Array, log_hubble: Array) -> A
     trial = _with_hubble(xp, given, theta, xp.exp(log_hubble))
     parts = expansion.densities(xp, cosmos.species, trial)
     early = expansion.early(xp, cosmos, trial, parts)
+    if given.ruler == _HRDRAG:
+        return log_hubble + early[expansion.LN_RDRAG] - xp.log(100.0 * theta[H0])
     distance = expansion.radial_distance_to_recombination(xp, cosmos, parts)
-    return xp.log(expansion.acoustic_angle(xp, parts, early, distance, given.angle) / theta[H0])
+    return xp.log(expansion.acoustic_angle(xp, parts, early, distance, given.ruler) / theta[H0])
 
 
 @jitable
@@ -53,9 +58,9 @@ def _newton(xp: Namespace, given: Given, theta: Array, log_hubble: Array) -> Arr
 
 @jitable
 def solve(xp: Namespace, given: Given, theta: Array) -> tuple[Array, Array]:
-    """Return the input vector with its stand-ins replaced, and how far the angle is from the one asked for."""
+    """Return the input vector with its stand-ins replaced, and how far the ruler is from the one asked for."""
     hubble, mismatch = theta[H0], 0.0
-    if given.angle >= 0:
+    if given.ruler >= 0:
         log_hubble = xp.iterate(_newton, (given, theta), 4.25 + 0.0 * hubble, _NEWTON_STEPS)
         hubble = xp.exp(log_hubble)
         if_inside = (log_hubble > _LOG_H0_RANGE[0]) * (log_hubble < _LOG_H0_RANGE[1])  # H0's own range refuses the rest
@@ -71,6 +76,6 @@ def solve(xp: Namespace, given: Given, theta: Array) -> tuple[Array, Array]:
 
 def solver(cosmos: BackgroundModel, names: frozenset[str]) -> Program:
     """Return the program that replaces these stand-ins."""
-    angle = 0 if "thetastar" in names else 1 if "cosmomc_theta" in names else -1
-    limit = Limit("the relative miss in θ", -2e-6, 2e-6, "no H0 in the trained range gives this angle")
-    return Program(solve, Given(cosmos, angle, "omegam" in names, "sigma8" in names), (limit,))
+    ruler = next((place for place, name in enumerate(RULERS) if name in names), -1)
+    limit = Limit(f"the relative miss in {RULERS[ruler]}", -2e-6, 2e-6, "no H0 in the trained range gives this value")
+    return Program(solve, Given(cosmos, ruler, "omegam" in names, "sigma8" in names), (limit,))

@@ -23,7 +23,7 @@ def camb_parameters(point: Mapping[str, float], **settings: Any) -> camb.CAMBpar
     """Return CAMB's input for a cosmology in this package's names."""
     values: dict[str, Any] = {}
     for target, name in parameters.targets_of(point).items():
-        if name == parameters.BARYON_FRACTION or name in ("omegam", "sigma8"):
+        if name == parameters.BARYON_FRACTION or name in ("hrdrag", "omegam", "sigma8"):
             raise InputError(f"CAMB does not take {name}; give {target}.")
         alias = parameters.ALIASES.get(name)
         values[target if alias else name] = alias.convert(np, point[name]) if alias and alias.convert else point[name]
@@ -135,6 +135,7 @@ def background(
         name: value / (100 if name.startswith("theta") else 1) for name, value in results.get_derived_params().items()
     }
     numbers |= {"cosmomc_theta": results.cosmomc_theta(), "YHe": results.Params.YHe}
+    numbers["hrdrag"] = results.Params.h * numbers["rdrag"]
     numbers |= (
         {"zrei": camb.get_zre_from_tau(camb_parameters(point, **settings), point["tau"])} if "tau" in point else {}
     )

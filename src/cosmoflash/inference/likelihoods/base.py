@@ -168,7 +168,7 @@ class _Evaluator(TwoPrecisions):
     """A likelihood on the shipped emulators, or on given spectra."""
 
     def __init__(self, likelihood: Likelihood, spectra: Mapping[str, Floats] | None) -> None:
-        self.likelihood, self.spectra = likelihood, spectra
+        self.likelihood, self.spectra, self.priors = likelihood, spectra, likelihood.priors()
         self.supplier = Emulated(Emulators()) if spectra is None else FixedSpectra(spectra)
         self.term = likelihood.bind(self.supplier)
         self.supplier.emulators.settle_background()
@@ -178,9 +178,8 @@ class _Evaluator(TwoPrecisions):
 
     def evaluate(self, point: Mapping[str, Any]) -> tuple[Any, set[str]]:
         """Return ln L, and the names that were read."""
-        priors = self.likelihood.priors()
-        point = {name: value for name, value in priors.items() if not isinstance(value, Prior)} | dict(point)
-        if missing := [name for name in priors if name not in point and name not in parameters.NAMES]:
+        point = {name: value for name, value in self.priors.items() if not isinstance(value, Prior)} | dict(point)
+        if missing := [name for name in self.priors if name not in point and name not in parameters.NAMES]:
             raise InputError(f"missing nuisance parameters: {', '.join(missing)}.")
         cosmology = Cosmology.of_point(point, self.supplier)
         if namespace_of(*point.values()) is not NUMPY:
@@ -191,13 +190,13 @@ class _Evaluator(TwoPrecisions):
 
     def __call__(self, point: Mapping[str, Any]) -> Any:
         evaluator = self if namespace_of(*point.values()) is NUMPY else self.in_jax_precision()
-        further = [name for name in point if name not in parameters.NAMES and name not in self.likelihood.priors()]
+        further = [name for name in point if name not in parameters.NAMES and name not in self.priors]
         if not further or self.term.undeclared:
             value, read = evaluator.evaluate(point)
             if not (further := [name for name in further if name not in read]):
                 return value
-        known = ", ".join(name for name in self.likelihood.priors() if name not in parameters.NAMES) or "none"
-        advice = parameters.advice_on(further[0], self.likelihood.priors()) or f"its nuisance parameters are {known}."
+        known = ", ".join(name for name in self.priors if name not in parameters.NAMES) or "none"
+        advice = parameters.advice_on(further[0], self.priors) or f"its nuisance parameters are {known}."
         raise InputError(f"this likelihood reads no parameter {', '.join(further)}; {advice}")
 
 

@@ -136,9 +136,8 @@ def background(
     }
     numbers |= {"cosmomc_theta": results.cosmomc_theta(), "YHe": results.Params.YHe}
     numbers["hrdrag"] = results.Params.h * numbers["rdrag"]
-    numbers |= (
-        {"zrei": camb.get_zre_from_tau(camb_parameters(point, **settings), point["tau"])} if "tau" in point else {}
-    )
+    if "tau" in point:
+        numbers["zrei"] = camb.get_zre_from_tau(camb_parameters(point, **settings), point["tau"])
     across = results.angular_diameter_distance(z) * (1 + z)
     outputs = {name: np.full(len(z), value) for name, value in numbers.items()} | {
         "hubble": results.hubble_parameter(z),
@@ -147,7 +146,9 @@ def background(
         "angular_diameter_distance": across / (1 + z),
         "luminosity_distance": across * (1 + z),
     }
-    for changes, rows in groups if transfers else ():
-        for name, values in transfers.growth(changes, z[rows]).items() if transfers else ():
+    if transfers is None:
+        return outputs
+    for changes, rows in groups:
+        for name, values in transfers.growth(changes, z[rows]).items():
             outputs.setdefault(name, np.empty(len(z)))[rows] = values
     return outputs

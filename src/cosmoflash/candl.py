@@ -18,6 +18,7 @@ def theory_function(emulator: PathLike | Emulator = "cmb") -> Callable[..., dict
     candl passes its nuisance parameters in the same mapping, so names that are not cosmological are left alone.
     """
     supplier = Emulated(Emulators({"cmb": emulator}), compile_after=1)
+    supplier.emulators.complete = True
 
     def pars_to_theory_specs(pars: Mapping[str, Any], ell_high_cut: int, ell_low_cut: int = 2) -> dict[str, Array]:
         found = Cosmology.of_point(pars, supplier).cmb(lmax=int(ell_high_cut), ell_factor=True)

@@ -34,8 +34,12 @@ class Row:
         A value near the data, from which searches start.
     default
         What CAMB assumes. An emulator that does not vary the parameter accepts it at this value only.
+    otherwise
+        What holds if a parameter that has no default is left out. If this is empty too, it must be given.
     floor
         The lowest physical value.
+    choices
+        The only two values that it takes, if it is not continuous.
     elsewhere
         Its names in ``cosmosis`` and ``class``, and in the ``chains`` of other codes, where they differ from ours.
     """
@@ -45,8 +49,10 @@ class Row:
     typical: float
     reach: Reach = Reach.GEOMETRY
     default: float | None = None
+    otherwise: str = ""
     unit: str = ""
     floor: float = -math.inf
+    choices: tuple[float, ...] = ()
     aliases: tuple[str, ...] = ()
     elsewhere: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
@@ -93,6 +99,15 @@ TABLE = {
         _optional(
             "nrun", r"dn_s/d\ln k", 0.0, Reach.MATTER, elsewhere={"cosmosis": ("nrun", "n_run"), "class": ("alpha_s",)}
         ),
+        Row(
+            "YHe",
+            r"Y_\mathrm{P}",
+            0.2457,
+            otherwise="its value from BBN",
+            elsewhere={"cosmosis": ("yhe",), "chains": ("yhe", "yheused")},
+        ),
+        _optional("num_massive_neutrinos", r"N_\mathrm{massive}", 1.0, choices=(1.0, 3.0)),
+        Row("HMCode_logT_AGN", r"\log_{10} T_\mathrm{AGN}", 7.8, Reach.MATTER, otherwise="no feedback"),
         _optional("nrunrun", r"d^2n_s/d\ln k^2", 0.0, Reach.MATTER),
         _optional("r", "r", 0.0, Reach.CMB, floor=0.0, elsewhere={"cosmosis": ("r", "r_t")}),
         _optional(
@@ -103,17 +118,21 @@ TABLE = {
     )
 }
 FURTHER_REACH = {"nt": Reach.CMB, "ntrun": Reach.CMB} | dict.fromkeys(
-    ("HMCode_logT_AGN", "HMCode_A_baryon", "HMCode_eta_baryon"), Reach.MATTER
+    ("HMCode_A_baryon", "HMCode_eta_baryon"), Reach.MATTER
 )
 """CAMB's other parameters that leave the geometry alone. Only a user's emulator can take them."""
 
-COSMOLOGY = ("ombh2", "omch2", "H0", "logA", "ns", "tau", "mnu", "w", "wa", "nnu")
-"""The start of every physical model's input vector."""
-OMBH2, OMCH2, H0, LOGA, NS, TAU, MNU, W, WA, NNU = range(len(COSMOLOGY))
+COSMOLOGY = ("ombh2", "omch2", "H0", "logA", "ns", "tau", "mnu", "w", "wa", "nnu",
+             "omk", "nrun", "YHe", "num_massive_neutrinos")  # fmt: skip
+"""The start of every physical model's input vector, in which a YHe of 0 stands for that of BBN."""
+OMBH2, OMCH2, H0, LOGA, NS, TAU, MNU, W, WA, NNU, OMK, NRUN, YHE, SPECIES = range(len(COSMOLOGY))
+FEEDBACK, NEUTRINO_COUNT = "HMCode_logT_AGN", COSMOLOGY[SPECIES]
 AFTER_COSMOLOGY = len(COSMOLOGY)
 
 DEFAULTS = {name: row.default for name, row in TABLE.items() if row.default is not None}
-REQUIRED = frozenset(TABLE.keys() - DEFAULTS.keys())
+REQUIRED = frozenset(name for name, row in TABLE.items() if row.default is None and not row.otherwise)
+LEFT_OUT = DEFAULTS | {"YHe": 0.0}
+"""What stands in the input vector for a parameter that is not given."""
 UNITS = {name: row.unit for name, row in TABLE.items() if row.unit}
 ALIASES = {alias: Alias(name) for name, row in TABLE.items() for alias in row.aliases} | {
     "h": Alias("H0", lambda xp, h: 100.0 * h, lambda xp, hubble: hubble / 100),
@@ -133,10 +152,10 @@ class StandIn:
 
 
 STAND_INS = {
-    "thetastar": StandIn("H0", Parameter("thetastar", 0.004, 0.02, "rad"), 0.01041),
-    "cosmomc_theta": StandIn("H0", Parameter("cosmomc_theta", 0.004, 0.02, "rad"), 0.01041),
+    "thetastar": StandIn("H0", Parameter("thetastar", 0.003, 0.2, "rad"), 0.01041),
+    "cosmomc_theta": StandIn("H0", Parameter("cosmomc_theta", 0.003, 0.2, "rad"), 0.01041),
     "hrdrag": StandIn("H0", Parameter("hrdrag", 30.0, 300.0, "Mpc"), 99.5),
-    "omegam": StandIn("omch2", Parameter("omegam", 0.05, 1.1), 0.31),
+    "omegam": StandIn("omch2", Parameter("omegam", 0.05, 2.5), 0.31),
     "sigma8": StandIn("logA", Parameter("sigma8", 0.02, 4.0), 0.8, ("ns",)),
 }
 """Those that an emulator solves for itself."""

@@ -13,6 +13,7 @@ from cosmoflash.cli.console import Overwrite, assignments, number, print_accurac
 from cosmoflash.cli.results import Prediction, format_of, require_image
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import replacing, require_outputs
+from cosmoflash.core.parameters import Parameter
 from cosmoflash.observables.loading import load, shipped
 from cosmoflash.observables.options import MAX_POINTS
 from cosmoflash.readers.parameter_table import read_parameters, spelled_for
@@ -48,6 +49,7 @@ def predict(
     lmax: int | None = None,
     ell_factor: Annotated[bool, typer.Option("--ell-factor", help="Multiply by ℓ(ℓ+1)/2π.")] = False,
     spectra: Annotated[str | None, typer.Option(help="For cmb: some of tt, te, ee, bb and pp, with commas.")] = None,
+    unlensed: Annotated[bool, typer.Option("--unlensed", help="For cmb: leave the lensing out.")] = False,
     k: Annotated[str | None, typer.Option(help=f"{_VALUES} (even in ln k), in h/Mpc.")] = None,
     z: Annotated[str | None, typer.Option(help=f"{_VALUES}.")] = None,
     kind: Annotated[str | None, typer.Option(help="For matter: linear, linear_cb, halofit or hmcode.")] = None,
@@ -74,6 +76,8 @@ def predict(
         if value is not None
     }
     options |= {name: _values(text, name) for name, text in (("k", k), ("z", z)) if text is not None}
+    if unlensed:
+        options["lensed"] = False
     if spectra is not None:
         options["spectra"] = spectra.lower().replace(",", " ").split()  # type: ignore[assignment]
     if fiducial is not None:
@@ -89,6 +93,12 @@ def predict(
     if plot and figure:
         with replacing(plot) as scratch:
             figure.savefig(scratch)
+
+
+def _if_left_out(parameter: Parameter) -> Any:
+    if parameter.optional:
+        return parameter.otherwise or "optional"
+    return "required" if parameter.default is None else parameter.default
 
 
 def info(
@@ -137,7 +147,7 @@ def info(
             parameter.low,
             parameter.high,
             parameter.unit,
-            "optional" if parameter.optional else "required" if parameter.default is None else parameter.default,
+            _if_left_out(parameter),
         )
         for parameter in model.parameters.values()
     )

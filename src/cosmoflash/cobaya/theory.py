@@ -18,13 +18,14 @@ from cosmoflash.cosmology.emulators import Emulators
 from cosmoflash.cosmology.suppliers import Emulated, Request
 from cosmoflash.observables.expansion import HUBBLE_LENGTH
 from cosmoflash.observables.multipoles import from_ell_factor
-from cosmoflash.parameters import Reach
+from cosmoflash.parameters import FEEDBACK, NEUTRINO_COUNT, Reach
 
 _DISTANCES = {
     "Hubble": "hubble",
     "angular_diameter_distance": "angular_diameter_distance",
     "comoving_radial_distance": "comoving_distance",
 }
+_SPECTRA = ("Cl", "unlensed_Cl")
 _GROWTH = ("sigma8_z", "fsigma8")
 _WAVENUMBERS = 500
 _SPLINE_REDSHIFTS = 4  # Cobaya's interpolator needs as many
@@ -55,6 +56,7 @@ class Cosmoflash(Watching, BoltzmannBase):
         with self._logging_refusals():
             self._supplier = Emulated(Emulators(self.emulators), compile_after=1)
         self._requests: dict[Any, Request] = {}
+        self._to_raw: dict[str, tuple[Floats, Floats]] = {}
         self._derived: dict[str, Any] = {}
         self._redshifts: dict[str, Floats] = {}
         settings = dict(self.extra_args or {})
@@ -65,6 +67,11 @@ class Cosmoflash(Watching, BoltzmannBase):
                 "The emulators have their own accuracy, so these settings are ignored: %s", ", ".join(ignored)
             )
         self._settings = {name: value for name, value in settings.items() if name not in ignored}
+        self._feedback: dict[str, float] = {}
+        if "halofit_version" in settings:
+            self._settings, self._feedback = camb_settings.split_feedback(
+                self._settings, self._supplier.emulators["matter"]
+            )
 
     def get_allow_agnostic(self) -> bool:
         """Take only the parameters that are modelled."""
@@ -85,15 +92,15 @@ class Cosmoflash(Watching, BoltzmannBase):
         wanted, supplier = self._must_provide, self._supplier
         with self._logging_refusals():
             for key, request in wanted.items():
-                if key == "Cl":
-                    self._ask_spectra(request)
+                if key in _SPECTRA:
+                    self._ask_spectra(key, request)
                 elif key[0] == "Pk_grid":
                     self._ask_power(key, request)
                 elif request is None and self.translate_param(key) in DERIVED:
                     self._derived[key] = DERIVED[self.translate_param(key)]
                 elif key not in (*_DISTANCES, *_GROWTH):
                     raise InputError(
-                        f"{key} is not emulated; there are Cl, Pk_grid, Pk_interpolator, "
+                        f"{key} is not emulated; there are Cl, unlensed_Cl, Pk_grid, Pk_interpolator, "
                         f"{', '.join((*_DISTANCES, *_GROWTH))}."
                     )
             for group, keys, reach in (("distances", _DISTANCES, Reach.GEOMETRY), ("growth", _GROWTH, Reach.MATTER)):
@@ -104,12 +111,31 @@ class Cosmoflash(Watching, BoltzmannBase):
                 group: {z: place for place, z in enumerate(z.tolist())} for group, z in self._redshifts.items()
             }
 
-    def _ask_spectra(self, request: dict[str, int]) -> None:
+    def _ask_spectra(self, key: str, request: dict[str, int]) -> None:
         if lacking := {name.replace("et", "te") for name in request} - set(self._supplier.emulators["cmb"].spectra):
             raise InputError(f"the CMB emulator has no {', '.join(lacking)} spectrum.")
-        lmax = int(max(self._lmax, *request.values()))
-        self._requests["Cl"] = self._supplier.request("cmb", lmax=lmax, ell_factor=True)
-        self._to_raw = from_ell_factor(lmax)
+        lmax = int(max(self._lmax * (key == "Cl"), 2, *request.values()))
+        unlensed = {} if key == "Cl" else {"lensed": False}
+        self._requests[key] = self._supplier.request("cmb", lmax=lmax, ell_factor=True, **unlensed)
+        self._to_raw[key] = from_ell_factor(lmax)
+
+    def _settle_constants(self, given: dict[str, float]) -> None:
+        """Fill in what CAMB would assume, and refuse feedback that CAMB would ignore."""
+        named = parameters.targets_of((*self._constants, *self._names.values()))
+        asked = [name for key in _SPECTRA for name in self._must_provide.get(key) or ()]
+        if "tau" not in named and set(asked) == {"pp"}:  # reionisation leaves the lensing potential as it is
+            self._constants["tau"] = parameters.TABLE["tau"].typical
+            self._requests["Cl"] = self._supplier.request(
+                "cmb", lmax=len(self._to_raw["Cl"][0]) - 1, ell_factor=True, spectra="pp"
+            )
+        if (self._constants | given).get("mnu") == 0:
+            self._constants.pop(NEUTRINO_COUNT, None)
+        if FEEDBACK not in named:
+            self._constants |= self._feedback
+        elif not self._feedback:
+            camb_settings.non_linear_versions(self._settings, named)
+        if (FEEDBACK in named or self._feedback) and "cmb" in self._supplier.emulators.uses:
+            self.log.info("The baryonic feedback acts on P(k) alone, and not on the lensing of the CMB.")
 
     def _ask_power(self, key: tuple[Any, ...], request: dict[str, Any]) -> None:
         matter, (nonlinear, *fields) = self._supplier.emulators["matter"], key[1:]
@@ -124,18 +150,21 @@ class Cosmoflash(Watching, BoltzmannBase):
             )
         kind = camb_settings.non_linear_kind(self._settings, matter) if nonlinear else kinds[tuple(fields)]
         self._k = np.geomspace(matter.k_range[0], matter.k_range[1], _WAVENUMBERS)
-        self._requests[key] = self._supplier.request("matter", k=self._k, z=request["z"], kind=kind)
+        self._requests[key] = self._supplier.request(
+            "matter", k=self._k, z=request["z"], kind=kind, large_scales="continue"
+        )
 
     def initialize_with_provider(self, provider: Any) -> None:
         """Refuse, before any point is computed, whatever could never be computed or would have no effect."""
         super().initialize_with_provider(provider)
         emulators, given = self._supplier.emulators, provider.model.parameterization.constant_params()
         self._names = self._inputs(self.renames)
-        fixed = self._constants | {ours: given[name] for name, ours in self._names.items() if name in given}
-        varied = [ours for name, ours in self._names.items() if name not in given]
         with self._logging_refusals():
             if twice := self._constants.keys() & self._names.values():
                 raise InputError(f"{', '.join(twice)} is both in extra_args and among the parameters.")
+            self._settle_constants(given)
+            fixed = self._constants | {ours: given[name] for name, ours in self._names.items() if name in given}
+            varied = [ours for name, ours in self._names.items() if name not in given]
             self._try_out(fixed, varied)
             emulators.require_modelled(fixed, varied)
             emulators.require_one_background()
@@ -195,13 +224,20 @@ class Cosmoflash(Watching, BoltzmannBase):
 
     def get_Cl(self, ell_factor: bool = False, units: str = "FIRASmuK2") -> dict[str, Floats]:
         """Return the lensed spectra."""
+        return self._spectra("Cl", ell_factor, units)
+
+    def get_unlensed_Cl(self, ell_factor: bool = False, units: str = "FIRASmuK2") -> dict[str, Floats]:
+        """Return the unlensed spectra, with any tensors."""
+        return self._spectra("unlensed_Cl", ell_factor, units)
+
+    def _spectra(self, key: str, ell_factor: bool, units: str) -> dict[str, Floats]:
         state = self.current_state
-        spectra, temperature = state["Cl"], state["cosmology"]["TCMB"]
+        spectra, temperature = state[key], state["cosmology"]["TCMB"]
         scale = (self._cmb_unit_factor(units, temperature) / (1e6 * temperature)) ** 2
         if ell_factor and scale == 1:
             result = {name: spectrum.copy() for name, spectrum in spectra.items()}
         else:
-            factor, extra = (1.0, 1.0) if ell_factor else self._to_raw
+            factor, extra = (1.0, 1.0) if ell_factor else self._to_raw[key]
             factors = {"pp": factor * extra, "ell": 1}
             scaled = factor * scale
             result = {name: spectrum * factors.get(name, scaled) for name, spectrum in spectra.items()}
@@ -225,7 +261,7 @@ class Cosmoflash(Watching, BoltzmannBase):
         kind = (
             camb_settings.non_linear_kind(self._settings, self._supplier.emulators["matter"]) if nonlinear else linear
         )
-        power = cosmology.matter(k=self._k, z=z, kind=kind) / cosmology["h"] ** 3
+        power = cosmology.matter(k=self._k, z=z, kind=kind, large_scales="continue") / cosmology["h"] ** 3
         return PowerSpectrumInterpolator(z, k, np.log(power), extrap_kmin, extrap_kmax, logP=True)
 
     def _get_z_dependent(self, quantity: str, z: Any, pool: Any = None) -> Floats:

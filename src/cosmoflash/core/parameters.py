@@ -19,7 +19,8 @@ LARGEST = 1e12
 class Parameter:
     """One emulator input and the interval it was trained on.
 
-    Without a ``default`` it must be given, unless it is ``optional``.
+    Without a ``default`` it must be given, unless it is ``optional``. The default of an optional one is not a value: it
+    marks it as left out, and then ``otherwise`` says what holds. With ``ends_only``, nothing between the ends is valid.
     """
 
     name: str
@@ -28,6 +29,14 @@ class Parameter:
     unit: str = ""
     default: float | None = None
     optional: bool = False
+    otherwise: str = ""
+    ends_only: bool = False
+
+    def restriction(self) -> str:
+        """Return what an emulator does with a parameter that cannot vary freely."""
+        if self.low < self.high:
+            return f"takes {self.name} as {self.low:g} or {self.high:g}"
+        return f"holds {self.name} at {self.otherwise or format(self.low, 'g')}"
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,7 @@ class Limit:
     low: float
     high: float
     advice: str = "narrow the prior or retrain"
+    ends_only = False
 
     def refuse(self, value: float) -> None:
         """Raise if ``value`` is out of bounds."""
@@ -62,8 +72,8 @@ def _face(limit: Parameter | Limit, value: float) -> str:
 
 
 def bounds_of(limits: Iterable[Parameter | Limit]) -> Floats:
-    """Return lows and highs, shape ``(n, 2)``."""
-    return np.array([(limit.low, limit.high) for limit in limits], dtype=float).reshape(-1, 2)
+    """Return the lows, the highs, and a 1 where only those two are valid; shape ``(n, 3)``."""
+    return np.array([(limit.low, limit.high, limit.ends_only) for limit in limits], dtype=float).reshape(-1, 3)
 
 
 @dataclass(frozen=True)
@@ -115,7 +125,8 @@ class Signature:
 class InputLayout:
     """How one set of names fills the input vector.
 
-    The vector holds the slots, then a 1 or a 0 for whether each optional slot was given, then the given bystanders.
+    The vector holds the slots, then a 1 or a 0 for whether each optional slot without a default was given, then the
+    given bystanders.
     The names in ``rounded`` came as float32, so the ends of their ranges allow for that rounding.
     """
 
@@ -126,7 +137,7 @@ class InputLayout:
         flags = [
             Parameter(f"{slot.name} given", default=float(slot.name in self.sources))
             for slot in signature.slots
-            if slot.optional
+            if slot.optional and slot.default is None
         ]
         self.slots = [
             *signature.slots,
@@ -140,6 +151,12 @@ class InputLayout:
             message = f"missing parameter{'s' * (len(missing) > 1)}: {listed}."
             raise MissingParameterError(message, tuple(slot.name for slot in missing))
         self.absent = frozenset(slot.name for slot in absent)
+        self.slots = [
+            replace(slot, low=slot.default, high=slot.default)
+            if slot.optional and slot.default is not None and slot.name in self.absent
+            else slot
+            for slot in self.slots
+        ]
         self.fillers = tuple(0.5 * (slot.low + slot.high) if slot.default is None else slot.default for slot in absent)
         places = [*self.sources, *(slot.name for slot in absent)]
         self.order = [places.index(slot.name) for slot in self.slots]
@@ -157,10 +174,10 @@ class InputLayout:
         self.units = {name: units.get(name, "") for name in names}
 
     def bounds(self, slots: list[Parameter]) -> Floats:
-        """Return the lowest and highest value of each slot that is accepted, shape ``(n, 2)``."""
+        """Return the lowest and highest value of each slot that is accepted, as `bounds_of` does."""
         slack = [FLOAT32_ROUNDING * (self.sources.get(slot.name, slot.name) in self.rounded) for slot in slots]
         ends = bounds_of(slots)
-        return ends + np.abs(ends) * np.outer(slack, (-1, 1))
+        return ends + np.abs(ends) * np.outer(slack, (-1, 1, 0)) * (1 - ends[:, 2:])
 
     def _sources(self) -> dict[str, str]:
         sources: dict[str, str] = {}
@@ -180,9 +197,9 @@ class InputLayout:
 
     def refuse(self, slots: list[Parameter], theta: Floats, given: Mapping[str, float]) -> None:
         """Raise for the first value of ``theta`` that is out of range, in the words that the user chose."""
-        ends = self.bounds(slots) if self.rounded else ((slot.low, slot.high) for slot in slots)
-        for slot, value, (low, high) in zip(slots, theta, ends, strict=True):
-            if low <= value <= high:
+        ends = self.bounds(slots) if self.rounded else ((slot.low, slot.high, slot.ends_only) for slot in slots)
+        for slot, value, (low, high, ends_only) in zip(slots, theta, ends, strict=True):
+            if value in (low, high) if ends_only else low <= value <= high:
                 continue
             name = self.sources.get(slot.name, slot.name)
             stated = given.get(name, value)
@@ -192,8 +209,8 @@ class InputLayout:
                 )
             subject = f"{name}={stated:.15g}" + ("" if name == slot.name else f" gives {slot.name}={value:.9g}, which")
             advice = self.signature.hint(name, stated)
-            if slot.low == slot.high:
-                holds = f"this emulator holds {slot.name} at {slot.low:g}"
+            if slot.low == slot.high or slot.ends_only:
+                holds = f"this emulator {slot.restriction()}"
                 raise NotModelledError(f"{subject} is not modelled; {holds}{f', and {advice}' if advice else '.'}")
             trained = f"the trained range [{slot.low:g}, {slot.high:g}]"
             advice = advice or "narrow the prior or retrain."

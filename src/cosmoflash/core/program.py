@@ -1,9 +1,9 @@
 """A forward pass with its constants and its limits, and the two ways to run it without JAX."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -22,11 +22,12 @@ _ROWS_FOR_A_THREAD = 128
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """What one set of options computes."""
+    """What one set of options computes. ``when_given`` holds the programs for calls that name some parameter."""
 
     forward: Forward
     weights: Any
     limits: tuple[Limit, ...] = ()
+    when_given: Mapping[str, "Program"] = field(default_factory=dict)
 
     def interpret(self, theta: Floats) -> Floats:
         """Run on NumPy, and raise if a limit is broken."""
@@ -45,7 +46,7 @@ class Program:
 
 
 class Bounds(NamedTuple):
-    """Lows and highs, each of shape ``(n, 2)``."""
+    """The results of `bounds_of`."""
 
     inputs: Floats
     derived: Floats

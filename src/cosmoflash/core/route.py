@@ -23,6 +23,7 @@ class Route:
 
     def __init__(self, signature: Signature, program: Program, names: tuple[str, ...], rounded: frozenset[str]) -> None:
         self.layout = layout = InputLayout(signature, names, rounded)
+        program = next((other for name, other in program.when_given.items() if name in layout.sources), program)
         self.stages = [(program, layout.slots)]
         if layout.stand_ins and signature.solver:
             self.stages.insert(0, (signature.solver(layout.stand_ins), layout.unsolved))

@@ -15,7 +15,7 @@ from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike, replacing
 from cosmoflash.core.network import Tensors
 
-FORMAT = 1
+FORMAT = 2
 MAX_FILE_BYTES = 2**30
 
 
@@ -25,6 +25,7 @@ class Contents:
 
     description: dict[str, Any]
     tensors: Tensors
+    format: int = FORMAT
 
 
 def _checksum(text: str, tensors: Tensors) -> str:
@@ -38,7 +39,7 @@ def write(contents: Contents, path: PathLike) -> None:
     """Write an emulator file."""
     text = json.dumps(contents.description, allow_nan=False)
     tensors = {name: np.ascontiguousarray(tensor) for name, tensor in contents.tensors.items()}
-    metadata = {"cosmoflash_format": str(FORMAT), "description": text, "crc32": _checksum(text, tensors)}
+    metadata = {"cosmoflash_format": str(contents.format), "description": text, "crc32": _checksum(text, tensors)}
     if sum(tensor.nbytes for tensor in tensors.values()) + 2 * len(text) > MAX_FILE_BYTES:
         raise InputError(f"{path} would be over the limit of 1 GiB for an emulator file.")
     with replacing(path) as scratch:
@@ -58,15 +59,15 @@ def read(path: PathLike) -> Contents:
         raise InputError(f"{path} is damaged or is not an emulator file: {error}") from None
     if "cosmoflash_format" not in metadata:
         raise InputError(f"{path} is not a cosmoflash emulator; `cosmoflash convert` opens other packages' files.")
-    if metadata["cosmoflash_format"] != str(FORMAT):
+    if metadata["cosmoflash_format"] not in map(str, range(1, FORMAT + 1)):
         raise InputError(
-            f"{path} has format {metadata['cosmoflash_format']!r:.12}, and this release reads {FORMAT}; "
+            f"{path} has format {metadata['cosmoflash_format']!r:.12}, and this release reads up to {FORMAT}; "
             "upgrade cosmoflash."
         )
     text = metadata.get("description", "")
     if metadata.get("crc32") != _checksum(text, tensors):
         raise InputError(f"{path} is damaged: its checksum does not match.")
     try:
-        return Contents(dict(json.loads(text)), tensors)
+        return Contents(dict(json.loads(text)), tensors, int(metadata["cosmoflash_format"]))
     except (ValueError, TypeError, RecursionError):
         raise InputError(f"{path} is damaged: its description cannot be read.") from None

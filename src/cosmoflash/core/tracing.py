@@ -66,7 +66,8 @@ jax.tree_util.register_pytree_node(
 
 def within(values: Array, bounds: Floats) -> Array:
     """Return whether every value is inside its bounds, which NaN is not."""
-    return jnp.all((values >= bounds[:, 0]) & (values <= bounds[:, 1]))
+    low, high, ends_only = bounds.T
+    return jnp.all((values >= low) & (values <= high) & ((ends_only == 0) | (values == low) | (values == high)))
 
 
 def trace(route: Route, finish: Finish) -> Callable[[list[Any]], Any]:

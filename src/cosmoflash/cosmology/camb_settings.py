@@ -5,7 +5,7 @@ from typing import Any
 
 from cosmoflash.core.emulator import Emulator
 from cosmoflash.core.errors import InputError, OutOfRangeError
-from cosmoflash.parameters import Reach, reach_of
+from cosmoflash.parameters import FEEDBACK, NEUTRINO_COUNT, TABLE, Reach, reach_of
 
 ACCURACY = frozenset({
     "AccuracyBoost", "lAccuracyBoost", "lSampleBoost", "DoLateRadTruncation", "min_l_logl_sampling", "max_eta_k",
@@ -15,10 +15,9 @@ ACCURACY = frozenset({
     "tau_max_redshift", "max_zrei",
 })  # fmt: skip
 """Settings that change no physics."""
-RESOLUTION = ACCURACY | {"lmax", "linear", "weights", "k", "theta_H0_range"}
+RESOLUTION = ACCURACY | {"lmax", "output_lmax", "parts", "linear", "weights", "k", "theta_H0_range"}
 """Those, and the solvers' own settings for where and how finely they compute."""
 _PHYSICS: dict[str, tuple[Any, Reach]] = {
-    "num_massive_neutrinos": (1, Reach.GEOMETRY),
     "neutrino_hierarchy": ("degenerate", Reach.GEOMETRY),
     "standard_neutrino_neff": (3.044, Reach.GEOMETRY),
     "dark_energy_model": ("ppf", Reach.GEOMETRY),
@@ -42,6 +41,7 @@ _PHYSICS: dict[str, tuple[Any, Reach]] = {
     "deltazrei": (0.5, Reach.CMB),
 }
 """CAMB's defaults, and the first results that each affects. ``halofit_version`` is that of the CMB's lensing."""
+_WITH_FEEDBACK = "mead2020_feedback"
 _SAME = {"darkenergyppf": "ppf", "fluid": "ppf", "darkenergyfluid": "ppf"}  # a fluid is PPF wherever CAMB accepts one
 
 
@@ -61,18 +61,19 @@ def _recipe_settings(emulator: Emulator) -> dict[str, Any]:
 
 def trained_settings(emulator: Emulator) -> dict[str, Any]:
     """Return the physical settings that an emulator's training runs had."""
-    species = emulator.contents.description["attributes"].get("species", 1)
-    defaults = {name: value for name, (value, _) in _PHYSICS.items()} | {"num_massive_neutrinos": species}
-    return defaults | {name: value for name, value in _recipe_settings(emulator).items() if name not in RESOLUTION}
+    own = {
+        name: value for name, value in _recipe_settings(emulator).items() if name not in (*RESOLUTION, NEUTRINO_COUNT)
+    }
+    return {name: value for name, (value, _) in _PHYSICS.items()} | own
 
 
 def changes_geometry(emulator: Emulator) -> list[str]:
-    """Return the settings, but for the number of neutrinos, by which an emulator's expansion history is not CAMB's."""
+    """Return the settings by which an emulator's expansion history is not CAMB's."""
     return [
         f"{name}: {value}"
         for name, value in sorted(trained_settings(emulator).items())
         for default, reach in [_PHYSICS.get(name, (None, reach_of(name)))]
-        if reach == Reach.GEOMETRY and _plain(value) != _plain(default) and name != "num_massive_neutrinos"
+        if reach == Reach.GEOMETRY and _plain(value) != _plain(default)
     ]
 
 
@@ -87,22 +88,35 @@ def require_trained(settings: Mapping[str, Any], emulator: Emulator, reach: Reac
             raise InputError(f"{name} = {value} is not what the {emulator.model} emulator was trained with{instead}.")
 
 
+def _feedback_is_optional(matter: Emulator) -> bool:
+    return FEEDBACK in matter.parameters and matter.parameters[FEEDBACK].optional
+
+
+def split_feedback(settings: Mapping[str, Any], matter: Emulator) -> tuple[dict[str, Any], dict[str, float]]:
+    """Return the settings without any feedback in ``halofit_version``, and the parameter that turns it on instead."""
+    if str(settings.get("halofit_version")).lower() == _WITH_FEEDBACK and _feedback_is_optional(matter):
+        return {**settings, "halofit_version": "mead2020"}, {FEEDBACK: TABLE[FEEDBACK].typical}  # CAMB's default
+    return dict(settings), {}
+
+
 def non_linear_kind(settings: Mapping[str, Any], matter: Emulator) -> str:
     """Return the kind of `matter` spectrum that is CAMB's with these settings."""
-    kinds = non_linear_versions(_recipe_settings(matter), matter.contents.description["parameters"])
+    required = [name for name, slot in matter.parameters.items() if not slot.optional]
+    kinds = non_linear_versions(_recipe_settings(matter), required)
     version = str(settings.get("halofit_version", kinds["hmcode"])).lower()
     if version not in kinds.values():
-        raise InputError(f"halofit_version = {version} is not available; it can be {' or '.join(kinds.values())}.")
+        known = [*kinds.values(), *[_WITH_FEEDBACK] * _feedback_is_optional(matter)]
+        raise InputError(f"halofit_version = {version} is not available; it can be {' or '.join(known)}.")
     return next(kind for kind, trained in kinds.items() if trained == version)
 
 
 def non_linear_versions(settings: Mapping[str, Any], names: Collection[str]) -> dict[str, str]:
     """Return CAMB's ``halofit_version`` for the two non-linear kinds of spectrum, in a run with some parameters."""
-    feedback = "HMCode_logT_AGN" in names or "HMCode_logT_AGN" in settings
-    versions = {"halofit": "takahashi", "hmcode": "mead2020_feedback" if feedback else "mead2020"}
+    feedback = FEEDBACK in names or FEEDBACK in settings
+    versions = {"halofit": "takahashi", "hmcode": _WITH_FEEDBACK if feedback else "mead2020"}
     if chosen := settings.get("halofit_version"):
         versions["hmcode" if chosen.startswith("mead") else "halofit"] = chosen
-    if feedback and versions["hmcode"] != "mead2020_feedback":
+    if feedback and versions["hmcode"] != _WITH_FEEDBACK:
         raise InputError(f"HMCode_logT_AGN has no effect with halofit_version = {chosen}; use mead2020_feedback.")
     return versions
 

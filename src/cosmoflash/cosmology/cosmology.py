@@ -15,9 +15,8 @@ from cosmoflash.core.prepared import namespace_of
 from cosmoflash.cosmology.emulators import Emulators
 from cosmoflash.cosmology.suppliers import Emulated, Prediction, Supplier
 from cosmoflash.observables.background import GEOMETRY, LATE
-from cosmoflash.observables.expansion import Densities
 from cosmoflash.observables.inputs import TRACER_NAMES
-from cosmoflash.parameters import ALIASES, BARYON_FRACTION, DEFAULTS, STAND_INS, Reach
+from cosmoflash.parameters import ALIASES, BARYON_FRACTION, DEFAULTS, FEEDBACK, STAND_INS, Reach
 
 Values = Mapping[str, Any]
 
@@ -182,11 +181,16 @@ class Cosmology:
         """Return the parameters, under the table's names, that can affect a model's results of some reach."""
         if not self._names.stand_ins:
             values = self._converted()
-        elif model == "heft":  # its neutrinos are its own, so σ8 and θ* mean other values of logA and H0
+        elif (
+            model == "heft"
+        ):  # unless they are given, its neutrinos are its own, so σ8 and θ* mean other values of logA and H0
             values = self._solved(self._emulators[model].background)
         else:
             values = self.shared(Cosmology._solved)
-        return {name: values[name] for name in self._names.within[reach]}
+        inputs = {name: values[name] for name in self._names.within[reach]}
+        if FEEDBACK in inputs and self._emulators.leaves_out_feedback(model):
+            del inputs[FEEDBACK]
+        return inputs
 
     def __contains__(self, name: str) -> bool:
         """Return whether a name was given, or has a default."""
@@ -208,7 +212,7 @@ class Cosmology:
             return DEFAULTS[target]
         if name == BARYON_FRACTION:
             return self["ombh2"] / (self["ombh2"] + self["omch2"])
-        if target not in parameters.TABLE and target in (*GEOMETRY, *LATE):
+        if target not in parameters.REQUIRED and target in (*GEOMETRY, *LATE):
             return self.shared(_NUMBERS[_reach_of_number(name)])[name]
         if self._emulators.knows(name):
             raise MissingParameterError(f"missing parameter: {target}.", (target,))
@@ -218,10 +222,6 @@ class Cosmology:
     def _numbers(self, reach: Reach) -> Any:
         self._emulators.require_background_for("a derived number", "omegam" if reach == Reach.GEOMETRY else "sigma8")
         return self._supplier.remembered("background", reach, {"growth": reach > Reach.GEOMETRY})(self)
-
-    def densities(self) -> Densities:
-        """Return the components of the universe today, for one point given as plain numbers."""
-        return self._emulators["background"].densities(self.inputs("background", Reach.GEOMETRY))
 
     def _galaxies(self, model: str, bias: Values | None, options: Values) -> Any:
         if bias is not None and not isinstance(bias, Mapping):
@@ -237,7 +237,7 @@ class Cosmology:
     def background(self, **options: Any) -> Any:
         """Return distances, growth and derived numbers, with the options of the `background` emulator.
 
-        Growth is left out if a user's emulator has parameters that change it, such as ``nrun``.
+        Growth is left out if a user's emulator has parameters that change it, such as ``nrunrun``.
         """
         if self._emulators.sources and not self._emulators.background_gives("sigma8"):
             options = {"growth": False} | options

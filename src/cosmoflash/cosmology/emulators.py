@@ -8,11 +8,11 @@ from cosmoflash.core.emulator import Emulator
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.parameters import LARGEST, InputLayout
 from cosmoflash.core.portable import NUMPY
-from cosmoflash.cosmology.camb_settings import changes_geometry, trained_settings
+from cosmoflash.cosmology.camb_settings import changes_geometry
 from cosmoflash.observables.inputs import TRACER_NAMES
 from cosmoflash.observables.loading import load
 from cosmoflash.observables.physical import Physical
-from cosmoflash.parameters import Reach
+from cosmoflash.parameters import FEEDBACK, NEUTRINO_COUNT, Reach
 
 MODELS = ("cmb", "rsd", "recon", "cleft", "heft", "matter", "background")
 
@@ -22,10 +22,6 @@ def cosmological_inputs(emulator: Emulator) -> list[str]:
     return [name for name in emulator.parameters if name not in TRACER_NAMES]
 
 
-def _neutrinos(emulator: Emulator) -> int:
-    return int(trained_settings(emulator)["num_massive_neutrinos"])
-
-
 class Emulators:
     """The shipped emulators, or a user's in their places. Each is loaded when it is first wanted.
 
@@ -33,21 +29,21 @@ class Emulators:
     ----------
     uses
         How far the results reach that have been asked of each model.
-    leading
-        Models whose background the whole calculation has, unless the user gives one.
+    complete
+        Whether no other model will be asked for anything.
     further
         The parameters of a user's emulators that the table lacks.
     held
         The values at which a user's emulators hold parameters. Every other part of the calculation takes them too.
     """
 
-    def __init__(self, sources: Mapping[str, Any] | None = None, leading: Iterable[str] = ()) -> None:
+    def __init__(self, sources: Mapping[str, Any] | None = None) -> None:
         self.sources = dict(sources or {})
         if unknown := self.sources.keys() - set(MODELS):
             raise InputError(f"emulators has {', '.join(map(str, unknown))}; its keys are among {', '.join(MODELS)}.")
         self._loaded: dict[str, Any] = {}
         self.uses: dict[str, Reach] = {}
-        self.leading = set(leading)
+        self.complete = False
         given = [self[model] for model in self.sources]
         self.held: dict[str, float] = {
             name: value
@@ -61,7 +57,7 @@ class Emulators:
     def __getitem__(self, model: str) -> Any:
         """Return the emulator of a model."""
         if model == "background" and model not in self.sources:
-            carriers = (self[other] for other in MODELS[:-1] if other in self.sources or other in self.leading)
+            carriers = (self[other] for other in MODELS[:-1] if other in self.sources)
             if carrier := next((emulator for emulator in carriers if isinstance(emulator, Physical)), None):
                 return carrier.background
         if model not in self._loaded:
@@ -77,11 +73,15 @@ class Emulators:
         self.uses[model] = max(reach, self.uses.get(model, reach))
         return self[model]
 
-    def settle_background(self) -> bool:
-        """Give the whole calculation `heft`'s three neutrinos if that model is in use. Return whether that is new."""
-        new = "heft" in self.uses and "heft" not in self.leading
-        self.leading |= self.uses.keys() & {"heft"}
-        return new
+    def settle_neutrinos(self) -> None:
+        """Give the whole calculation `heft`'s three massive neutrinos, if that model is in use."""
+        if "heft" in self.uses and (slot := self["heft"].stored.get(NEUTRINO_COUNT)):
+            self.held.setdefault(NEUTRINO_COUNT, slot.low)
+
+    def leaves_out_feedback(self, model: str) -> bool:
+        """Return whether a model goes without the baryonic feedback that `matter` has, although it lenses the CMB."""
+        may_act = "matter" in self.uses or not self.complete
+        return model == "cmb" and may_act and FEEDBACK not in self[model].parameters
 
     def knows(self, name: str) -> bool:
         """Return whether a name is cosmological."""
@@ -105,13 +105,7 @@ class Emulators:
 
     def require_one_background(self) -> None:
         """Refuse models in use that were trained on different expansion histories."""
-        # Beside heft, `matter` gives only the lensing of the magnified galaxies, where the neutrinos' masses are lost.
-        models = [model for model in self.uses if model != "matter" or "heft" not in self.uses]
-        counts = {model: _neutrinos(self[model]) for model in models}
-        if len(set(counts.values())) > 1:
-            listed = ", ".join(f"{model} has {count}" for model, count in counts.items())
-            raise InputError(f"these emulators differ in their number of massive neutrinos: {listed}.")
-        changes = {model: changes_geometry(self[model]) for model in models}
+        changes = {model: changes_geometry(self[model]) for model in self.uses}
         for model, settings in changes.items():
             if other := next((other for other in changes if changes[other] != settings), None) if settings else None:
                 raise InputError(
@@ -120,11 +114,16 @@ class Emulators:
 
     def require_modelled(self, fixed: Mapping[str, float], varied: Iterable[str]) -> None:
         """Refuse a parameter that affects a model in use, unless that model varies it or holds it at this value."""
+        self.complete = True
+        given = parameters.targets_of((*fixed, *varied))
+        fixed = {name: value for name, value in self.held.items() if name not in given} | dict(fixed)
         for model, reach in self.uses.items():
             signature = self[model].signature
             slots = {slot.name: slot for slot in (*signature.bystanders.values(), *signature.slots)}
             for name in (*fixed, *varied):
                 if parameters.reach_of(name) > reach or parameters.is_stand_in(name):
+                    continue
+                if name == FEEDBACK and self.leaves_out_feedback(model):
                     continue
                 try:
                     slot = slots[signature.target(name)]
@@ -134,7 +133,9 @@ class Emulators:
                     layout = InputLayout(signature.with_only(slot), (name,))
                     layout.refuse(layout.slots, NUMPY.array(layout.arrange(NUMPY, [fixed[name]])), fixed)
                 elif slot.low == slot.high:
-                    raise InputError(f"{name} is not modelled; the {model} emulator holds {slot.name} at {slot.low:g}.")
+                    raise InputError(f"{name} is not modelled; the {model} emulator {slot.restriction()}.")
+                elif slot.ends_only:
+                    raise InputError(f"{name} cannot be sampled; the {model} emulator {slot.restriction()}.")
 
     def required(self) -> set[str]:
         """Return the parameters without a default that the models in use cannot do without."""

@@ -15,7 +15,7 @@ from cosmoflash.cosmology.emulators import Emulators
 from cosmoflash.cosmology.suppliers import Supplier
 from cosmoflash.observables.expansion import GROWTH
 from cosmoflash.observables.inputs import RSD_BIAS, TRACER_NAMES
-from cosmoflash.observables.multipoles import from_ell_factor
+from cosmoflash.observables.multipoles import SPECTRA, from_ell_factor
 from cosmoflash.observables.terms import loop_weights, real_space_spectra
 
 Point = Mapping[str, Any]
@@ -59,13 +59,26 @@ class Exact(Supplier):
         """Run a model's solver for the redshifts ``z``, or for the one redshift ``at``."""
         recipe = self.emulators[model].recipe
         solver = recipe.get("reference") or recipe["solver"]
-        slow = {name: parameters.TABLE[name].typical for name in recipe["parameters"] if name in parameters.TABLE}
+        rows = (parameters.TABLE[name] for name in recipe["parameters"] if name in parameters.TABLE)
+        slow = {row.name: row.typical for row in rows if not row.otherwise}
         slow |= recipe["fixed"] | {name: value for name, value in point.items() if name not in TRACER_NAMES}
         slow |= {} if at is None else {"z": float(at)}
         return self._run(SolverRun(solver["name"], solver["settings"] | settings, slow, np.ravel(z).tolist()))
 
-    def _cmb(self, solve: Any, point: Point, emulated: Any, model: str, *, ell_factor: bool = False, **_: Any) -> Any:
-        found, ell = solve(), emulated["ell"]
+    def _cmb(
+        self,
+        solve: Any,
+        point: Point,
+        emulated: Any,
+        model: str,
+        *,
+        ell_factor: bool = False,
+        lensed: bool = True,
+        **_: Any,
+    ) -> Any:
+        found, ell = dict(solve()), emulated["ell"]
+        for name in () if lensed else SPECTRA[:4]:
+            found[name] = found.get(f"unlensed_{name}", 0.0) + found[f"tensor_{name}"]
         factor, extra = (1.0, 1.0) if ell_factor else from_ell_factor(ell[-1])
         return emulated | {
             name: np.append([0, 0], make_interp_spline(found["ell"], found[name][0], k=5)(ell[2:]))
@@ -93,7 +106,7 @@ class Exact(Supplier):
         return emulated
 
     def _matter(
-        self, solve: Any, point: Point, emulated: Any, model: str, *, k: Any, z: Any, kind: str = "linear"
+        self, solve: Any, point: Point, emulated: Any, model: str, *, k: Any, z: Any, kind: str = "linear", **_: Any
     ) -> Any:
         runs = [solve(part) for part in np.array_split(np.ravel(z), -(-np.size(z) // _REDSHIFTS_IN_A_RUN))]
         log_power = make_interp_spline(np.log(runs[0]["k"]), np.log(np.vstack([run[kind] for run in runs])), axis=1)

@@ -4,15 +4,14 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from cosmoflash.core.errors import InputError, NotModelledError, OutOfRangeError
+from cosmoflash.core.errors import NotModelledError, OutOfRangeError
 from cosmoflash.cosmology.box_watch import BoxWatch
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.emulators import Emulators
 from cosmoflash.cosmology.suppliers import Emulated
 from cosmoflash.cosmosis import reading
 from cosmoflash.cosmosis.writing import Products
-
-_HELIUM_TOLERANCE = 2e-4
+from cosmoflash.parameters import NEUTRINO_COUNT
 
 
 @dataclass
@@ -54,8 +53,12 @@ def _score_previous(config: Config) -> None:
 def execute(block: Any, config: Config) -> int:
     """Fill the block. A point outside the trained box gets the status 1, as one that CAMB fails on does."""
     options, emulators = config.products.options, config.supplier.emulators
-    config.keys = config.keys or reading.input_keys(block, emulators)
-    point = {name: factor * block[section, key] for name, section, key, factor in config.keys}
+    config.keys = config.keys or reading.input_keys(block, emulators, config.products.feedback)
+    point = config.products.feedback | {
+        name: factor * block[section, key] for name, section, key, factor in config.keys
+    }
+    if point.get("mnu") == 0 and point.get(NEUTRINO_COUNT) not in (None, 1, 3):
+        del point[NEUTRINO_COUNT]
     reading.require_modelled(block, options, emulators, point)
     _score_previous(config)
     cosmology = Cosmology(point, emulators=config.supplier)
@@ -70,14 +73,6 @@ def execute(block: Any, config: Config) -> int:
         config.previous = None
         config.watch.visited(tuple(point.values()), error)
         return 1
-    if (
-        block.has_value(reading.COSMOLOGY, "yhe")
-        and abs((given := block[reading.COSMOLOGY, "yhe"]) - cosmology["YHe"]) > _HELIUM_TOLERANCE
-    ):
-        raise InputError(
-            f"yhe = {given:g} is not modelled; "
-            f"helium follows nucleosynthesis ({cosmology['YHe']:.4f} here), so leave it out."
-        )
     config.previous = block
     config.watch.visited(tuple(point.values()))
     return 0

@@ -12,6 +12,7 @@ from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Floats
 from cosmoflash.cosmology import camb_settings
 from cosmoflash.cosmology.emulators import Emulators
+from cosmoflash.parameters import FEEDBACK
 
 OPTIONS, COSMOLOGY = "module_options", "cosmological_parameters"
 MODES = {
@@ -34,7 +35,6 @@ _PHYSICS_OPTIONS = {
     )
 }  # fmt: skip
 _PHYSICS_INPUTS = {
-    "num_massive_neutrinos": "num_massive_neutrinos",
     "standard_neutrino_neff": "standard_neutrino_neff",
     "cs2_de": "cs2",
     "k_s": "pivot_scalar",
@@ -143,7 +143,7 @@ def read_options(options: Any) -> Options:
     )
 
 
-def input_keys(block: Any, emulators: Emulators) -> list[tuple[str, str, str, float]]:
+def input_keys(block: Any, emulators: Emulators, feedback: dict[str, float]) -> list[tuple[str, str, str, float]]:
     """Return each parameter's name, its section and key, and a factor, by ``camb``'s order of precedence."""
     alternatives: list[list[tuple[str, str, float]]] = [
         [("cosmomc_theta", "cosmomc_theta", 0.01), ("H0", "hubble", 1), ("H0", "h0", 100)],
@@ -151,15 +151,16 @@ def input_keys(block: Any, emulators: Emulators) -> list[tuple[str, str, str, fl
         *(
             [(name, key.lower(), 1.0) for key in parameters.names_in("cosmosis", name)]
             for name in (*parameters.TABLE, *sorted(emulators.further))
-            if name not in ("H0", "logA")
+            if name not in ("H0", "logA", FEEDBACK)
         ),
     ]
     found = [
         next((choice for choice in choices if block.has_value(COSMOLOGY, choice[1])), None) for choices in alternatives
     ]
     keys = [(name, COSMOLOGY, key, float(factor)) for name, key, factor in filter(None, found)]
-    feedback = "HMCode_logT_AGN" in emulators.further and block.has_value("halo_model_parameters", "logt_agn")
-    return keys + [("HMCode_logT_AGN", "halo_model_parameters", "logt_agn", 1.0)] * feedback
+    takes = feedback or FEEDBACK in emulators.required()
+    heating = (FEEDBACK, "halo_model_parameters", "logt_agn", 1.0)
+    return keys + [heating] * bool(takes and block.has_value(*heating[1:3]))
 
 
 def require_modelled(block: Any, options: Options, emulators: Emulators, point: dict[str, float]) -> None:
@@ -167,8 +168,6 @@ def require_modelled(block: Any, options: Options, emulators: Emulators, point: 
     settings = options.settings | {
         name: block[COSMOLOGY, key] for key, name in _PHYSICS_INPUTS.items() if block.has_value(COSMOLOGY, key)
     }
-    if point.get("mnu") == 0:
-        settings.pop("num_massive_neutrinos", None)
     for model, reach in emulators.uses.items() if settings else ():
         camb_settings.require_trained(settings, emulators[model], reach)
     if keys := block.keys("recfast"):

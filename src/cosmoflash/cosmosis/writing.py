@@ -1,6 +1,9 @@
 """The sections that the standard library's ``camb`` module writes, in its units."""
 
+import sys
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +16,7 @@ from cosmoflash.cosmology.suppliers import Supplier
 from cosmoflash.cosmosis.reading import COSMOLOGY, Options
 from cosmoflash.observables.expansion import HUBBLE_LENGTH
 from cosmoflash.observables.multipoles import from_ell_factor
-from cosmoflash.parameters import Reach
+from cosmoflash.parameters import NEUTRINO_COUNT, Reach
 
 Sections = dict[str, dict[str, Any]]
 _WRITTEN = {
@@ -64,9 +67,15 @@ class Products:
     """The requests of one mode, and the sections that they fill. A request beyond the emulators is refused here."""
 
     def __init__(self, options: Options, supplier: Supplier) -> None:
+        self.feedback: dict[str, float] = {}
+        """CAMB's default for the baryonic feedback, if the options turn that on."""
+        if "matter" in options.models:
+            settings, self.feedback = camb_settings.split_feedback(options.settings, supplier.emulators["matter"])
+            options = replace(options, settings=settings)
+        if self.feedback and "cmb" in options.models:
+            print("cosmoflash: the feedback acts on P(k) alone, and not on the lensing of the CMB.", file=sys.stderr)
         self.options, request = options, supplier.request
         self._background = request("background", z=options.z_background, growth=False)
-        self._neutrinos = int(camb_settings.trained_settings(supplier.emulators["background"])["num_massive_neutrinos"])
         if "cmb" in options.models:
             self._cmb = request("cmb", lmax=options.lmax, ell_factor=True)
         if "matter" in options.models:
@@ -77,18 +86,19 @@ class Products:
                 [_SLOPE_STEP * options.k_computed, options.k_computed] * (not self._inside.all()),
             )
             kinds = {"linear", *(_LINEAR_KINDS[name][1] for name in options.power_spectra)}
-            self._linear = {kind: request("matter", k=k, z=options.z, kind=kind) for kind in kinds}
+            power = partial(request, "matter", k=k, z=options.z, large_scales="continue")
+            self._linear = {kind: power(kind=kind) for kind in kinds}
             self._today = request("matter", k=_TOP_HAT_K, z=options.z[0])
             if options.non_linear:
                 kind = camb_settings.non_linear_kind(options.settings, supplier.emulators["matter"])
-                self._non_linear = request("matter", k=k, z=options.z, kind=kind)
+                self._non_linear = power(kind=kind)
 
     def _geometry(self, cosmology: Cosmology) -> Sections:
         options, found = self.options, self._background(cosmology)
         cosmology.supply_geometry(found)
         numbers = {key: DERIVED[name](cosmology) for key, name in _WRITTEN.items()}
         numbers["omega_lambda"] = 1 - found["omegam"] - cosmology["omk"]
-        massive = self._neutrinos if cosmology["mnu"] > 0 else 0
+        massive = int(cosmology[NEUTRINO_COUNT]) if cosmology["mnu"] > 0 else 0
         massless = max(cosmology["nnu"] - massive * 3.044 / 3, 0.0)
         numbers |= {
             "num_nu_massive": massive,

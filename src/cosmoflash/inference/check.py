@@ -99,7 +99,7 @@ def _report(
     if not _FEWEST_POINTS <= points <= min(chains.log_posterior.size, 10_000):
         raise InputError(f"points must be between {_FEWEST_POINTS} and {min(chains.log_posterior.size, 10_000)}.")
     posterior = analysis.posterior()
-    exact = Exact(Emulators(analysis.emulators, posterior.emulators.leading), lambda run: _solve(run, results))
+    exact = Exact(Emulators(analysis.emulators), lambda run: _solve(run, results))
     term = posterior.likelihood.bind(exact)
     exact.finish_requests()
     rows = np.random.default_rng(0).permutation(chains.log_posterior.size)[:points]

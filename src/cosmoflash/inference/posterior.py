@@ -113,15 +113,13 @@ class Posterior(TwoPrecisions):
     def _cosmological(self, named: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in named.items() if self.emulators.knows(name)}
 
-    def _bind(self, sources: Mapping[str, Any] | None, stated: Priors, *, leading: Any = ()) -> Needs:
+    def _bind(self, sources: Mapping[str, Any] | None, stated: Priors) -> Needs:
         """Tie the likelihoods to the emulators, on one background, and return what users' functions read."""
-        self.emulators = Emulators(sources, leading)
+        self.emulators = Emulators(sources)
         self.supplier = Emulated(self.emulators, compile_after=_CALLS_ON_NUMPY, keep_requests=True)
         self.term = self.likelihood.bind(self.supplier)
-        self.emulators.settle_background()
         needs = traced_needs(self.term, self.supplier, *_split(stated))
-        if self.emulators.settle_background():  # a function turned out to call a model with a background of its own
-            return self._bind(sources, stated, leading=self.emulators.leading)
+        self.emulators.settle_neutrinos()
         stand_ins = stated.keys() & table.STAND_INS.keys()
         if self.derived_priors or (stand_ins and (self.emulators.uses or not self.likelihood.parts)):
             late = not stand_ins.union(self.derived_priors).isdisjoint(_LATE)
@@ -173,6 +171,8 @@ class Posterior(TwoPrecisions):
         notes += [
             f"{why}: {'; '.join(f'{name} {priors[name]}' for name in names)}" for why, names in groups.items() if names
         ]
+        if table.FEEDBACK in given and "cmb" in self.emulators.uses and self.emulators.leaves_out_feedback("cmb"):
+            notes.append(f"{table.FEEDBACK} acts on the matter spectrum alone, and not on the lensing of the CMB")
         reach = max(self.emulators.uses.values(), default=-1)
         idle = [
             name

@@ -1,6 +1,5 @@
 """Distances, growth and the derived numbers."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -9,21 +8,36 @@ import numpy as np
 
 from cosmoflash.core.network import Network, evaluate, read_network
 from cosmoflash.core.parameters import Parameter, Signature
-from cosmoflash.core.portable import NUMPY, Array, Floats, Namespace, jitable
+from cosmoflash.core.portable import Array, Floats, Namespace, elementwise, jitable
 from cosmoflash.core.prepared import Prepared
 from cosmoflash.core.program import Program
 from cosmoflash.core.result import Partial
 from cosmoflash.observables import expansion, options
 from cosmoflash.observables.expansion import BackgroundModel, Densities
 from cosmoflash.observables.physical import Physical
-from cosmoflash.parameters import COSMOLOGY, DEFAULTS, H0, LOGA, MNU, NNU, OMBH2, OMCH2, TAU, WA, Reach, W, reach_of
+from cosmoflash.parameters import (
+    COSMOLOGY,
+    FEEDBACK,
+    H0,
+    LOGA,
+    NNU,
+    OMBH2,
+    OMCH2,
+    OMK,
+    TABLE,
+    TAU,
+    YHE,
+    Reach,
+    reach_of,
+)
 
 LAST_SCATTERING = 1150.0
 """Above the redshift of last scattering everywhere in the box."""
 
 GEOMETRY = ("H0", "ombh2", "omch2", "omnuh2", "omegamh2", "omegam", "omega_de", "age",
             "thetastar", "cosmomc_theta", "rdrag", "rstar", "DAstar", "chistar", "zstar", "zdrag", "YHe",
-            "hrdrag")  # fmt: skip
+            "hrdrag", "kd", "thetad", "zeq", "keq", "thetaeq", "thetarseq", "omk")  # fmt: skip
+_CHISTAR = GEOMETRY.index("chistar")
 LATE = ("logA", "sigma8", "S8", "zrei")
 DISTANCES = ("hubble", "comoving_distance", "transverse_distance", "angular_diameter_distance", "luminosity_distance")
 _NEEDS = dict.fromkeys(("sigma8", "S8", *expansion.GROWTH), ("logA", "ns")) | {"zrei": ("tau",), "logA": ("logA",)}
@@ -34,6 +48,7 @@ class Weights(NamedTuple):
     """``late`` adds the numbers in `LATE`, and ``growing`` the growth at each redshift."""
 
     cosmos: BackgroundModel
+    damping: Network
     reionization: Network
     z: Floats
     late: bool
@@ -43,11 +58,10 @@ class Weights(NamedTuple):
 @jitable
 def reionization_features(xp: Namespace, theta: Array, parts: Densities) -> Array:
     """Return what sets the redshift of reionisation."""
-    dark = expansion.dark_energy_weight(
-        xp, xp.array((0.8, 0.5, 0.3, 0.15)), xp.log(xp.array((0.8, 0.5, 0.3, 0.15))), parts
-    )
+    a = xp.array((0.8, 0.5, 0.3, 0.15, 0.07))
     logs = xp.log(xp.array((theta[TAU], theta[OMBH2], theta[OMCH2])))
-    return xp.concatenate((logs, xp.array((theta[MNU], theta[NNU])), dark))
+    smooth, helium = expansion.smooth_weight(xp, a, xp.log(a), parts), expansion.excess_helium(xp, theta)
+    return xp.concatenate((logs, xp.array((parts.mass, theta[NNU])), smooth, xp.array((helium,))))
 
 
 @jitable
@@ -60,11 +74,30 @@ def _at_redshift(xp: Namespace, w: Weights, theta: Array, parts: Densities, z: A
     return distances, distances[:0]
 
 
+@elementwise
+def _conformal_step(xp: Namespace, node: Array, end: Array, baryons: Array, parts: Densities) -> Array:
+    """Return the conformal time in Mpc for each step of a/end; times the speed of sound, if there are ``baryons``."""
+    a = end * node
+    step = expansion.HUBBLE_LENGTH * end * expansion.inverse_a2_hubble(xp, a, xp.log(a), parts)
+    return step / xp.sqrt(1.0 + (baryons > 0.0) * (2.0 + 2.25 * baryons / expansion.PHOTONS * a))
+
+
 @jitable
-def _geometry(xp: Namespace, cosmos: BackgroundModel, theta: Array, parts: Densities) -> Array:
-    early = expansion.early(xp, cosmos, theta, parts)
+def _equality(xp: Namespace, cosmos: BackgroundModel, theta: Array, parts: Densities, across: Array) -> Array:
+    """Return zeq, keq, thetaeq and thetarseq, for which CAMB counts every neutrino as radiation."""
+    end = (parts.radiation + parts.neutrinos) / parts.cold
+    light = xp.dot(_conformal_step(xp, cosmos.nodes, end, 0.0, parts), cosmos.weights)[0]
+    sound = xp.dot(_conformal_step(xp, cosmos.nodes, end, theta[OMBH2], parts), cosmos.weights)[0]
+    return xp.array((1.0 / end - 1.0, 1.0 / _conformal_step(xp, 1.0, end, 0.0, parts), light / across, sound / across))
+
+
+@jitable
+def _geometry(xp: Namespace, w: Weights, theta: Array, parts: Densities) -> Array:
+    cosmos, x = w.cosmos, expansion.early_features(xp, theta, parts)
+    early, damping = evaluate(xp, cosmos.early, x), xp.exp(evaluate(xp, w.damping, x)[0])
     distance = expansion.radial_distance_to_recombination(xp, cosmos, parts)
-    omnuh2 = expansion.neutrinos(xp, cosmos.species, theta)[2]
+    across = expansion.transverse_to_star(xp, parts, early, distance, 0)
+    omnuh2 = expansion.omnuh2(xp, parts)
     h2 = 1e-4 * theta[H0] * theta[H0]
     budget = (
         theta[H0],
@@ -79,31 +112,19 @@ def _geometry(xp: Namespace, cosmos: BackgroundModel, theta: Array, parts: Densi
         expansion.acoustic_angle(xp, parts, early, distance, 0),
         expansion.acoustic_angle(xp, parts, early, distance, 1),
     )
-    lengths = (
-        xp.exp(early[expansion.LN_RDRAG]),
-        xp.exp(early[0]),
-        1e-3 * expansion.transverse_to_star(xp, parts, early, distance, 0),
-    )
-    return xp.array(
-        (
-            *budget,
-            expansion.age(xp, cosmos, parts),
-            *angles,
-            *lengths,
-            distance + early[1],
-            early[5],
-            early[6],
-            early[7],
-            0.01 * theta[H0] * lengths[0],
-        )
-    )
+    lengths = xp.exp(early[expansion.LN_RDRAG]), xp.exp(early[0]), 1e-3 * across, distance + early[1]
+    thermal = early[5], early[6], theta[YHE] + (theta[YHE] <= 0.0) * early[7]
+    last = 0.01 * theta[H0] * lengths[0], damping, np.pi / (damping * across)
+    numbers = xp.array((*budget, expansion.age(xp, cosmos, parts), *angles, *lengths, *thermal, *last))
+    return xp.concatenate((numbers, _equality(xp, cosmos, theta, parts, across), theta[OMK : OMK + 1]))
 
 
 @jitable
 def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
     """Return, in one row, the numbers, the distances at each redshift, and the growth at each redshift."""
-    parts = expansion.densities(xp, w.cosmos.species, theta)
-    values = _geometry(xp, w.cosmos, theta, parts)
+    parts = expansion.densities(xp, w.cosmos, theta)
+    values = _geometry(xp, w, theta, parts)
+    around = xp.sqrt(xp.maximum(-expansion.bending(xp, parts, values[_CHISTAR]), 1e-30))
     if w.late:
         sigma8 = expansion.growth(xp, w.cosmos, theta, expansion.late_features(xp, w.cosmos, theta, parts, 0.0))[0]
         zrei = xp.exp(evaluate(xp, w.reionization, reionization_features(xp, theta, parts))[0])
@@ -111,7 +132,7 @@ def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
     if len(w.z):
         distances, growth = xp.each(_at_redshift, (w, theta, parts), w.z)
         values = xp.concatenate((values, distances.ravel(), growth.ravel()))
-    return values.reshape((1, -1)), xp.array((theta[W] + theta[WA],))
+    return values.reshape((1, -1)), xp.concatenate((expansion.extremes(xp, w.cosmos, parts), xp.array((around,))))
 
 
 @jitable
@@ -125,11 +146,6 @@ class Background(Physical):
 
     reach = Reach.CMB
     optional = ("logA", "ns", "tau")
-
-    def densities(self, parameters: Mapping[str, Any]) -> Densities:
-        """Return the components of the universe, for parameters under the table's names."""
-        theta = np.array([(DEFAULTS | dict(parameters)).get(name, np.nan) for name in COSMOLOGY])
-        return expansion.densities(NUMPY, self.cosmos.species, theta)
 
     def prepare_solver(self) -> Prepared:
         """Return the function that gives omch2, H0 and any logA, from their stand-ins."""
@@ -146,7 +162,8 @@ class Background(Physical):
 
     def _signature(self) -> Signature:
         signature = super()._signature()
-        unused = {name: Parameter(name) for name in DEFAULTS if reach_of(name) == Reach.CMB}  # only tau sets zrei
+        unused = {name: Parameter(name) for name in TABLE if name not in COSMOLOGY and reach_of(name) == Reach.CMB}
+        unused[FEEDBACK] = Parameter(FEEDBACK)
         return replace(signature, bystanders={**signature.bystanders, **unused})
 
     def _prepare(self, *, z: Any = None, growth: bool = True) -> Prepared:
@@ -184,6 +201,6 @@ class Background(Physical):
                 return Partial(zip(kept, pick(values[0]), strict=True), explained)
             return Partial(((name, values[..., 0, place]) for name, place in kept.items()), explained)
 
-        reionization = read_network(self.contents.tensors, "reionization")
-        weights = Weights(self.cosmos, reionization, redshifts.ravel(), bool(growth), growing)
-        return Prepared(self.signature, Program(forward, weights, (self.dark_energy,)), finish)
+        damping, reionization = (read_network(self.contents.tensors, name) for name in ("damping", "reionization"))
+        weights = Weights(self.cosmos, damping, reionization, redshifts.ravel(), bool(growth), growing)
+        return Prepared(self.signature, Program(forward, weights, (*self.history_limits, expansion.ANTIPODE)), finish)

@@ -1,11 +1,12 @@
 """What an emulator accepts beside the parameters that it varies: bias terms, and values that it holds."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from cosmoflash import parameters
-from cosmoflash.core.parameters import Parameter
-from cosmoflash.parameters import DEFAULTS, UNITS, Reach
+from cosmoflash.core.parameters import LARGEST, Parameter
+from cosmoflash.parameters import DEFAULTS, FEEDBACK, TABLE, UNITS, Reach
 
 RSD_BIAS = ("b1", "b2", "bs", "b3", "alpha0", "alpha2", "alpha4", "alpha6", "sn0", "sn2", "sn4")
 CLEFT_BIAS = ("b1", "b2", "bs", "b3", "alpha_a", "alpha_x", "sn")
@@ -37,8 +38,15 @@ def stored_parameters(description: Mapping[str, Any]) -> dict[str, Parameter]:
         high = float(entry["high"])
         default = DEFAULTS.get(name)
         inside = default is not None and low <= default <= high
-        stored[name] = Parameter(name, low, high, str(entry.get("unit", "")), default if inside else None)
+        ends_only = name in TABLE and bool(TABLE[name].choices)
+        unit = str(entry.get("unit", ""))
+        stored[name] = Parameter(name, low, high, unit, default if inside else None, ends_only=ends_only)
     return stored
+
+
+def may_be_left_out(parameter: Parameter) -> Parameter:
+    """Return a parameter that is 0 in the input vector when it is not given, with the meaning that the table states."""
+    return replace(parameter, default=0.0, optional=True, otherwise=TABLE[parameter.name].otherwise)
 
 
 def unmodelled(reach: Reach, *, galaxies: bool) -> dict[str, Parameter]:
@@ -47,7 +55,7 @@ def unmodelled(reach: Reach, *, galaxies: bool) -> dict[str, Parameter]:
     That is any value of a name that cannot affect it, and otherwise only the default.
     """
     bias = {name: held(name, value) if galaxies else Parameter(name) for name, value in TRACER_NAMES.items()}
-    return bias | {
-        name: Parameter(name, default=0.0) if parameters.reach_of(name) > reach else held(name, value)
-        for name, value in DEFAULTS.items()
-    }
+    known = bias | {name: held(name, value) for name, value in DEFAULTS.items()}
+    known |= {name: may_be_left_out(held(name, -LARGEST)) for name, row in TABLE.items() if row.otherwise}
+    harmless = [name for name in TABLE if parameters.reach_of(name) > reach or (name == FEEDBACK and galaxies)]
+    return known | {name: Parameter(name, default=0.0) for name in harmless}

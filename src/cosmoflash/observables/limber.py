@@ -67,6 +67,11 @@ class Grid(NamedTuple):
         return values, lib.where(k != inside, abs(values), 0)
 
 
+def _cosh(square: Array) -> Array:
+    """Return cosh x of x², or cos x of −x²."""
+    return 1 + 0.5 * square * expansion.sinh_over_argument(0.25 * square) ** 2
+
+
 def _epochs(low: float, high: float) -> Floats:
     """Return Chebyshev nodes in ln(1 + z), enough to follow a spectrum's growth."""
     span = max(np.log1p(high) - np.log1p(low), 1e-3)
@@ -182,7 +187,7 @@ class LimberIntegrals:
         self.grid = Grid.spanning(tracer.k_range, 4, 0.03)
         self.lens_grid = Grid.spanning(matter.k_range, 3, 0.05)
         self.tracer_grid = {"k": self.grid.k, "z": self.epochs}
-        self.matter_grid = {"k": self.lens_grid.k, "z": self.lens_epochs}
+        self.matter_grid = {"k": self.lens_grid.k, "z": self.lens_epochs, "large_scales": "continue"}
         self.background_z = np.append(self.z, self.lens_z)
 
     def integrate(
@@ -193,12 +198,18 @@ class LimberIntegrals:
         chi = found["transverse_distance"] * h
         rate = found["hubble"] / (h * 100 * expansion.HUBBLE_LENGTH)  # in Mpc/h, and dz/dχ
         lens = 1.5 * found["omegam"] / expansion.HUBBLE_LENGTH**2 * (1 + self.background_z) * chi
-        kappa = lens * (1 - chi / (1e3 * found["DAstar"] * h))
+        curvature = found["omk"] * (h / expansion.HUBBLE_LENGTH) ** 2
+        cotangent = _cosh(curvature * found["comoving_distance"] ** 2) / chi  # 1/χ in flat space
+        kappa = lens * chi * (cotangent - _cosh(curvature * found["chistar"] ** 2) / (1e3 * found["DAstar"] * h))
         strength = (5 * slope - 2) * lens
 
         def magnified(behind: Floats, rows: slice) -> Array:
             """Return the magnification kernel at some nodes, given the weights of the galaxies behind each."""
-            return strength[rows] * (behind.sum(axis=1) - chi[rows] * xp.matmul(behind, 1 / chi[:count]))
+            return (
+                strength[rows]
+                * chi[rows]
+                * (behind.sum(axis=1) * cotangent[rows] - xp.matmul(behind, cotangent[:count]))
+            )
 
         k = (self.ell + 0.5) / chi[:, None]
         gg, gm = (self.grid.sample(xp, xp.matmul(self.evolve, galaxies[name]), k[:count]) for name in ("gg", "gm"))
@@ -227,7 +238,7 @@ class LimberIntegrals:
     ) -> dict[str, Array]:
         """Return the rows. All the arguments may have leading batch axes."""
         xp = namespace_of(galaxies["gg"], matter, slope)
-        names = ("H0", "omegam", "DAstar", "transverse_distance", "hubble")
+        names = ("H0", "omegam", "omk", "DAstar", "chistar", "transverse_distance", "comoving_distance", "hubble")
 
         def one(gg: Array, gm: Array, matter: Array, slope: Array, *numbers: Array) -> tuple[Array, ...]:
             rows, share = self.integrate(
@@ -235,7 +246,7 @@ class LimberIntegrals:
             )
             return share, *rows.values()
 
-        signature = "(e,k),(e,k),(f,q),(),(),(),(),(z),(z)->()," + ",".join(f"({name})" for name in self.maps)
+        signature = "(e,k),(e,k),(f,q),(),(),(),(),(),(),(z),(z),(z)->()," + ",".join(f"({name})" for name in self.maps)
         share, *rows = xp.library.vectorize(one, signature=signature)(
             galaxies["gg"], galaxies["gm"], matter, slope, *(found[name] for name in names)
         )

@@ -50,6 +50,10 @@ def load(name: PathLike) -> Any:
         raise InputError(f"{str(name)!r} is neither a file nor a shipped emulator ({', '.join(shipped())}).")
     contents = storage.read(path)
     try:
+        if contents.format < storage.FORMAT:
+            from cosmoflash.observables.migration import from_format_1
+
+            contents = from_format_1(contents, storage.read(PRETRAINED / "background.safetensors").tensors)
         return build(contents)
     except (KeyError, IndexError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not a whole emulator: {type(error).__name__} {error}") from None

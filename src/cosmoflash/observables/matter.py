@@ -1,31 +1,38 @@
 """Linear and non-linear matter power spectra."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from cosmoflash.core.network import Head, add, curves, read_head, select
-from cosmoflash.core.portable import Array, Floats, Namespace, elementwise, jitable
+from cosmoflash.core.parameters import Parameter, Signature
+from cosmoflash.core.portable import Array, Dense, Floats, Namespace, elementwise, jitable
 from cosmoflash.core.prepared import Prepared
 from cosmoflash.core.program import Program
-from cosmoflash.observables import expansion, options
+from cosmoflash.observables import expansion, inputs, options
 from cosmoflash.observables.expansion import BackgroundModel, Densities
 from cosmoflash.observables.frame import Frame, position
 from cosmoflash.observables.physical import Physical
-from cosmoflash.parameters import AFTER_COSMOLOGY, H0, LOGA, MNU, WA, W
+from cosmoflash.parameters import AFTER_COSMOLOGY, FEEDBACK, H0, LOGA, MNU
 
 if TYPE_CHECKING:
     from cosmoflash.observables.projection import Projection
 
 KINDS = ("linear", "linear_cb", "halofit", "hmcode")
+PROBES = 3
+CURVED_FROM = 1e-3
+"""The lowest k in h/Mpc with curvature. Larger scales near the radius of curvature, where P(k) loses its meaning."""
 
 
 class Power(NamedTuple):
-    """One kind of P(k). The first head gives the linear ln(P/r_drag³) − logA in the frame, and a second any boost.
+    """One kind of P(k). The first head gives the linear ln(P/r_drag³) − logA in the frame, and others any boosts.
 
     CAMB's halofit gives no boost at all once σ(R = 0.01 Mpc/h) < 1. ``switch`` is then two wavenumbers, the weights
     of ln P there, and the value below which their sum means that; and it is empty for the other kinds.
+    ``probes`` averages the linear curve around a few scales, which tells the boost's network where collapse sets in.
     """
 
     cosmos: BackgroundModel
@@ -33,6 +40,7 @@ class Power(NamedTuple):
     heads: tuple[Head, ...]
     extras: int
     switch: Floats
+    probes: Dense
     linear_first: bool = True
     """False where one head gives a non-linear spectrum whole."""
 
@@ -58,9 +66,9 @@ def with_extras(xp: Namespace, x: Array, theta: Array, extras: int) -> Array:
 
 
 @jitable
-def with_amplitude(xp: Namespace, x: Array, theta: Array) -> Array:
-    """Return the inputs of a network for something non-linear."""
-    return xp.concatenate((x, theta[LOGA : LOGA + 1]))
+def boost_features(xp: Namespace, x: Array, theta: Array, linear: Array, probes: Dense) -> Array:
+    """Return the inputs of a network for a non-linear boost, given those of the linear one and its curve."""
+    return xp.concatenate((x, theta[LOGA : LOGA + 1], xp.dot(linear, probes)[0]))
 
 
 @jitable
@@ -91,8 +99,10 @@ def full_curve(xp: Namespace, power: Power, theta: Array, x: Array, r_drag: Arra
     if len(switch):
         probe = xp.log(sample(xp, power.frame, linear, switch[:2], r_drag))
         on = 1.0 * (probe[0] * switch[2] + probe[1] * switch[3] > switch[4])
-    boost = curves(xp, power.heads[1], with_amplitude(xp, with_extras(xp, x, theta, power.extras), theta))
-    return _boosted(xp, linear, boost, on)
+    x = boost_features(xp, with_extras(xp, x, theta, power.extras), theta, linear, power.probes)
+    for index in range(1, len(power.heads)):
+        linear = _boosted(xp, linear, curves(xp, power.heads[index], x), on)
+    return linear
 
 
 @elementwise
@@ -118,9 +128,9 @@ def _at_redshift(
 @jitable
 def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
     """Return P(k) at each redshift."""
-    parts = expansion.densities(xp, w.power.cosmos.species, theta)
+    parts = expansion.densities(xp, w.power.cosmos, theta)
     values, _ = xp.each(_at_redshift, (w, theta, parts, r_drag_of(xp, w.power.cosmos, theta, parts)), w.z)
-    return values, xp.array((theta[W] + theta[WA],))
+    return values, expansion.extremes(xp, w.power.cosmos, parts)
 
 
 def shaper(z: Floats, *tail: int) -> Callable[[Array], Array]:
@@ -161,20 +171,52 @@ class InK(Physical):
         """Return the constants of one kind of matter spectrum."""
         tensors = self.contents.tensors
         frame = Frame(*map(float, self.attributes["frame"]))
+        probes = Dense(tensors.get("probes", np.zeros((1, PROBES))))
         if kind == "whole":
-            return Power(self.cosmos, frame, (read_head(tensors, kind),), 0, np.empty(0), False)
+            return Power(self.cosmos, frame, (read_head(tensors, kind),), 0, np.empty(0), probes, False)
         heads = [select(read_head(tensors, "linear"), [int(kind == "linear_cb")])]
         heads += [] if kind.startswith("linear") else [read_head(tensors, kind)]
-        return Power(self.cosmos, frame, tuple(heads), len(self.extras), tensors.get(f"{kind}.switch", np.empty(0)))
+        switch = tensors.get(f"{kind}.switch", np.empty(0))
+        return Power(self.cosmos, frame, tuple(heads), len(self.extras), switch, probes)
 
 
 class Matter(InK):
     """P(k) in (Mpc/h)³: linear for all matter or for baryons and CDM, Takahashi's halofit, or HMcode-2020."""
 
-    def _prepare(self, *, k: Any, z: Any, kind: str = "linear") -> Prepared:
-        """Give one of `KINDS` at wavenumbers in h/Mpc. A list of redshifts adds an axis before ``k``."""
+    @property
+    def has_feedback(self) -> bool:
+        """Whether `FEEDBACK` is optional, and adds a boost of its own to HMcode."""
+        return "feedback.basis" in self.contents.tensors
+
+    def tracer_slots(self) -> list[Parameter]:
+        """Return a recipe's own parameters."""
+        return [
+            inputs.may_be_left_out(slot) if slot.name == FEEDBACK and self.has_feedback else slot
+            for slot in super().tracer_slots()
+        ]
+
+    @cached_property
+    def _flat_signature(self) -> Signature:
+        if not (slot := self.parameters.get("omk")) or slot.default != 0 or "omk" not in self.built_in:
+            return self.signature
+        flat = replace(inputs.held("omk", 0.0), otherwise=f"0 for k under {CURVED_FROM:g} h/Mpc")
+        slots = (flat if other is slot else other for other in self.signature.slots)
+        return replace(self.signature, slots=tuple(slots))
+
+    def _prepare(self, *, k: Any, z: Any, kind: str = "linear", large_scales: str = "refuse") -> Prepared:
+        """Give one of `KINDS` at wavenumbers in h/Mpc. A list of redshifts adds an axis before ``k``.
+
+        With curvature, ``large_scales="continue"`` goes on smoothly below `CURVED_FROM`, for integrals over k.
+        """
+        options.choice("large_scales", large_scales, ("refuse", "continue"))
         options.choice("kind", kind, KINDS)
         k, z = options.grid(k, z, self.k_range, self.z_range)
-        shape = shaper(z, *k.shape)
-        program = Program(forward, Weights(self.power(kind), k.ravel(), z.ravel()), (self.dark_energy,))
-        return Prepared(self.signature, program, lambda values, _: shape(values))
+        shape, power = shaper(z, *k.shape), self.power(kind)
+        program = Program(forward, Weights(power, k.ravel(), z.ravel()), self.history_limits)
+        if kind == "hmcode" and self.has_feedback:
+            heated = power._replace(heads=(*power.heads, read_head(self.contents.tensors, "feedback")))
+            program = replace(
+                program, when_given={FEEDBACK: replace(program, weights=program.weights._replace(power=heated))}
+            )
+        refused = large_scales == "refuse" and k.min() < CURVED_FROM * (1 - options.ROUNDING)
+        return Prepared(self._flat_signature if refused else self.signature, program, lambda values, _: shape(values))

@@ -9,12 +9,11 @@ from cosmoflash.core.emulator import Emulator
 from cosmoflash.core.parameters import Limit, Parameter, Signature
 from cosmoflash.core.storage import Contents
 from cosmoflash.observables import inputs, stand_ins
-from cosmoflash.observables.expansion import read_cosmos
+from cosmoflash.observables.expansion import DENSEST, EARLY_DARK_ENERGY, read_cosmos
 from cosmoflash.observables.loading import build
-from cosmoflash.parameters import COSMOLOGY, Reach
+from cosmoflash.parameters import COSMOLOGY, LEFT_OUT, Reach
 
-W_PLUS_WA = -0.5
-BACKGROUND_HEADS = ("early.", "growth.", "reionization.")
+BACKGROUND_HEADS = ("early.", "damping.", "growth.", "reionization.")
 
 
 class Physical(Emulator):
@@ -28,15 +27,20 @@ class Physical(Emulator):
     def __init__(self, contents: Contents) -> None:
         super().__init__(contents)
         self.attributes = contents.description["attributes"]
-        self.cosmos = read_cosmos(contents.tensors, self.attributes["species"])
+        self.built_in = [name for name in COSMOLOGY if name not in self.attributes.get("learned", ())]
+        """The parameters that the physics outside the networks takes into account."""
+        self.cosmos = read_cosmos(contents.tensors, cooling=self.attributes.get("cooling", True))
         self.stored = inputs.stored_parameters(contents.description)
-        self.extras = [name for name in contents.description["parameters"] if name not in (*COSMOLOGY, "z", "f")]
+        varied = contents.description["parameters"]
+        if "YHe" in varied and "YHe" in self.built_in:
+            self.stored["YHe"] = inputs.may_be_left_out(self.stored["YHe"])
+        self.extras = [name for name in varied if name not in (*self.built_in, "z", "f")]
 
     @property
-    def dark_energy(self) -> Limit:
-        """The limit on w + wa. Where wa is fixed, the box on w is all there is."""
-        highest = W_PLUS_WA + 1e-7 if "wa" in self.contents.description["parameters"] else 10.0
-        return Limit("w + wa", -10.0, highest, "dark energy must fade at early times")
+    def history_limits(self) -> tuple[Limit, ...]:
+        """The limits on `expansion.extremes`. Where wa is fixed, the box on w takes the place of that on w + wa."""
+        highest = self.attributes["w_plus_wa"] + 1e-7 if "wa" in self.contents.description["parameters"] else 10.0
+        return Limit("w + wa", -10.0, highest, "dark energy must fade at early times"), EARLY_DARK_ENERGY, DENSEST
 
     @property
     def z_range(self) -> tuple[float, float]:
@@ -56,7 +60,11 @@ class Physical(Emulator):
     def _signature(self) -> Signature:
         known = inputs.unmodelled(self.reach, galaxies=self.galaxies) | self.stored
         unused = {name: Parameter(name, default=0.0) for name in COSMOLOGY if parameters.reach_of(name) > self.reach}
-        slots = [replace((known | unused)[name], optional=name in self.optional) for name in COSMOLOGY]
+        known |= unused | {name: replace(known[name], optional=True) for name in self.optional}
+        slots = [
+            known[name] if name in self.built_in else inputs.held(f"built-in {name}", LEFT_OUT[name])
+            for name in COSMOLOGY
+        ]
         slots += self.tracer_slots()
         inside = {"z", *(slot.name for slot in slots)}
         targets = {parameters.target_of(name) for name in self.attributes["stand_ins"]}

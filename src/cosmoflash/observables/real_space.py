@@ -14,7 +14,7 @@ from cosmoflash.observables.frame import position
 from cosmoflash.observables.inputs import CLEFT_BIAS, HEFT_BIAS
 from cosmoflash.observables.matter import InK
 from cosmoflash.observables.tables import AMPLITUDE, LOOP_TERMS, Tables
-from cosmoflash.parameters import AFTER_COSMOLOGY, WA, W
+from cosmoflash.parameters import AFTER_COSMOLOGY
 
 if TYPE_CHECKING:
     from cosmoflash.observables.limber import Limber
@@ -112,9 +112,10 @@ def _at_redshift(
 @jitable
 def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
     """Return the spectra at each redshift."""
-    parts = expansion.densities(xp, w.tracer.tables.power.cosmos.species, theta)
+    cosmos = w.tracer.tables.power.cosmos
+    parts = expansion.densities(xp, cosmos, theta)
     values, derived = xp.each(_at_redshift, (w, theta, parts, r_drag_of(xp, w.tracer, theta, parts)), w.z)
-    return values, xp.concatenate((xp.array((theta[W] + theta[WA],)), derived.ravel()))
+    return values, xp.concatenate((expansion.extremes(xp, cosmos, parts), derived.ravel()))
 
 
 class CLEFT(InK):
@@ -148,7 +149,7 @@ class CLEFT(InK):
         k, z = options.grid(k, z, self.k_range, self.z_range)
         names = self.terms if output == "terms" else SPECTRA
         weights = Weights(self.tracer(), k.ravel(), z.ravel(), np.eye(len(self.terms) * (output == "terms")))
-        program = Program(forward, weights, (self.dark_energy, *(self.amplitude_limit,) * z.size))
+        program = Program(forward, weights, (*self.history_limits, *(self.amplitude_limit,) * z.size))
         return Prepared(
             self.signature, program, matter.named(names, matter.shaper(z, len(names), *k.shape), -1 - k.ndim)
         )

@@ -17,7 +17,7 @@ from cosmoflash.observables.inputs import RSD_BIAS
 from cosmoflash.observables.matter import InK
 from cosmoflash.observables.resummation import Resummation, resummation_of, resummed
 from cosmoflash.observables.tables import AMPLITUDE, LOOP_TERMS, Tables
-from cosmoflash.parameters import AFTER_COSMOLOGY, WA, W
+from cosmoflash.parameters import AFTER_COSMOLOGY
 
 if TYPE_CHECKING:
     from cosmoflash.observables.projection import Projection
@@ -137,9 +137,9 @@ def _at_epoch(
 def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
     """Return the multipoles at each redshift."""
     cosmos = w.tables.power.cosmos
-    parts = expansion.densities(xp, cosmos.species, theta)
+    parts = expansion.densities(xp, cosmos, theta)
     values, derived = xp.each(_at_epoch, (w, theta, parts, matter.r_drag_of(xp, cosmos, theta, parts)), w.where.epochs)
-    return values, xp.concatenate((xp.array((theta[W] + theta[WA],)), derived.ravel()))
+    return values, xp.concatenate((expansion.extremes(xp, cosmos, parts), derived.ravel()))
 
 
 class RSD(InK):
@@ -195,7 +195,10 @@ class RSD(InK):
             counterterms == "linear",
             resummation_of(loops.power.frame, loops.power.heads[0].basis.values.shape[-1]),
         )
-        limits = (self.dark_energy, *(AMPLITUDE, *distortion.reach_limits(*self.attributes["table_k_range"])) * z.size)
+        limits = (
+            *self.history_limits,
+            *(AMPLITUDE, *distortion.reach_limits(*self.attributes["table_k_range"])) * z.size,
+        )
         program = Program(forward, weights, limits)
         names = (*self.loop_terms, *self.linear_terms)
         if output == "terms":

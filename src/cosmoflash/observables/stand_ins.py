@@ -7,12 +7,14 @@ from cosmoflash.core.parameters import Limit
 from cosmoflash.core.portable import Array, Namespace, jitable
 from cosmoflash.core.program import Program
 from cosmoflash.observables import expansion
-from cosmoflash.observables.expansion import BackgroundModel
+from cosmoflash.observables.expansion import BackgroundModel, Densities
 from cosmoflash.parameters import H0, LOGA, NS, OMBH2, OMCH2
 
 _NEWTON_STEPS = 5
 _SLOPE_STEP = 1e-3  # in ln H0; wide enough for float32, and each step still gains three digits
-_LOG_H0_RANGE = (3.8, 4.75)
+_LONGEST_STEP = 0.4
+_CLEARLY = 1e-4
+_LOG_H0_RANGE = (3.6, 4.75)
 RULERS = ("thetastar", "cosmomc_theta", "hrdrag")
 """What can stand for H0. The angles are in the order of `expansion.acoustic_angle`'s kinds."""
 _HRDRAG = RULERS.index("hrdrag")
@@ -31,51 +33,78 @@ class Given(NamedTuple):
 def _with_hubble(xp: Namespace, given: Given, theta: Array, hubble: Array) -> Array:
     cold = theta[OMCH2]
     if given.omegam:
-        cold = 1e-4 * hubble * hubble * cold - theta[OMBH2] - expansion.neutrinos(xp, given.cosmos.species, theta)[2]
+        neutrinos = expansion.omnuh2(xp, expansion.densities(xp, given.cosmos, theta))
+        cold = 1e-4 * hubble * hubble * cold - theta[OMBH2] - neutrinos
         cold = xp.maximum(cold, 0.01)  # far outside every box, and it keeps the search finite
     return xp.concatenate((xp.array((theta[OMBH2], cold, hubble)), theta[LOGA:]))
 
 
 @jitable
-def _mismatch(xp: Namespace, given: Given, theta: Array, log_hubble: Array) -> Array:
-    cosmos = given.cosmos
-    trial = _with_hubble(xp, given, theta, xp.exp(log_hubble))
-    parts = expansion.densities(xp, cosmos.species, trial)
-    early = expansion.early(xp, cosmos, trial, parts)
+def _missed(xp: Namespace, given: Given, theta: Array, hubble: Array, parts: Densities, early: Array) -> Array:
     if given.ruler == _HRDRAG:
-        return log_hubble + early[expansion.LN_RDRAG] - xp.log(100.0 * theta[H0])
-    distance = expansion.radial_distance_to_recombination(xp, cosmos, parts)
+        return early[expansion.LN_RDRAG] + xp.log(0.01 * hubble / theta[H0])
+    distance = expansion.radial_distance_to_recombination(xp, given.cosmos, parts)
     return xp.log(expansion.acoustic_angle(xp, parts, early, distance, given.ruler) / theta[H0])
+
+
+@jitable
+def _state(xp: Namespace, given: Given, theta: Array, hubble: Array) -> tuple[Densities, Array]:
+    trial = _with_hubble(xp, given, theta, hubble)
+    parts = expansion.densities(xp, given.cosmos, trial)
+    return parts, expansion.early(xp, given.cosmos, trial, parts)
+
+
+@jitable
+def _mismatch(xp: Namespace, given: Given, theta: Array, log_hubble: Array) -> Array:
+    hubble = xp.exp(log_hubble)
+    parts, early = _state(xp, given, theta, hubble)
+    return _missed(xp, given, theta, hubble, parts, early)
+
+
+@jitable
+def _falls_short(xp: Namespace, given: Given, theta: Array, hubble: float, early: Array) -> Array:
+    """Return whether the angle is too small at another H0, which at a fixed omch2 barely changes recombination."""
+    parts = expansion.densities(xp, given.cosmos, _with_hubble(xp, given, theta, hubble + 0.0 * theta[H0]))
+    return _missed(xp, given, theta, hubble, parts, early) < -_CLEARLY
 
 
 @jitable
 def _newton(xp: Namespace, given: Given, theta: Array, log_hubble: Array) -> Array:
     here = _mismatch(xp, given, theta, log_hubble)
     ahead = _mismatch(xp, given, theta, log_hubble + _SLOPE_STEP)
-    log_hubble = log_hubble - _SLOPE_STEP * here / (ahead - here)
+    step = _SLOPE_STEP * here / (ahead - here)
+    log_hubble = log_hubble - xp.minimum(xp.maximum(step, -_LONGEST_STEP), _LONGEST_STEP)
     return xp.minimum(xp.maximum(log_hubble, _LOG_H0_RANGE[0]), _LOG_H0_RANGE[1])
 
 
 @jitable
 def solve(xp: Namespace, given: Given, theta: Array) -> tuple[Array, Array]:
-    """Return the input vector with its stand-ins replaced, and how far the ruler is from the one asked for."""
-    hubble, mismatch = theta[H0], 0.0
+    """Return the input vector with its stand-ins replaced, how far the ruler is missed, and how many H0 meet it.
+
+    In an open universe the acoustic angle can rise and then fall with H0, so that two values give the same one.
+    """
+    hubble, mismatch, solutions = theta[H0], 0.0, 1.0
     if given.ruler >= 0:
         log_hubble = xp.iterate(_newton, (given, theta), 4.25 + 0.0 * hubble, _NEWTON_STEPS)
         hubble = xp.exp(log_hubble)
         if_inside = (log_hubble > _LOG_H0_RANGE[0]) * (log_hubble < _LOG_H0_RANGE[1])  # H0's own range refuses the rest
-        mismatch = if_inside * _mismatch(xp, given, theta, log_hubble)
+        parts, early = _state(xp, given, theta, hubble)
+        mismatch = if_inside * _missed(xp, given, theta, hubble, parts, early)
+        if not given.omegam:
+            both = _falls_short(xp, given, theta, 40.0, early) * _falls_short(xp, given, theta, 100.0, early)
+            solutions = 1.0 + 1.0 * both * (hubble > 40.0) * (hubble < 100.0) * (abs(mismatch) < _CLEARLY)
     theta = _with_hubble(xp, given, theta, hubble)
     if given.sigma8:
         cosmos = given.cosmos
-        features = expansion.late_features(xp, cosmos, theta, expansion.densities(xp, cosmos.species, theta), 0.0)
+        features = expansion.late_features(xp, cosmos, theta, expansion.densities(xp, cosmos, theta), 0.0)
         logA = 2.0 * (xp.log(theta[LOGA]) - evaluate(xp, cosmos.growth, features)[0])
         theta = xp.concatenate((theta[:LOGA], xp.array((logA,)), theta[NS:]))
-    return theta, xp.array((mismatch,))
+    return theta, xp.array((solutions, mismatch))
 
 
 def solver(cosmos: BackgroundModel, names: frozenset[str]) -> Program:
     """Return the program that replaces these stand-ins."""
     ruler = next((place for place, name in enumerate(RULERS) if name in names), -1)
     limit = Limit(f"the relative miss in {RULERS[ruler]}", -2e-6, 2e-6, "no H0 in the trained range gives this value")
-    return Program(solve, Given(cosmos, ruler, "omegam" in names, "sigma8" in names), (limit,))
+    unique = Limit(f"the number of H0 with this {RULERS[ruler]}", 0.0, 1.0, "in so open a universe, give H0 itself")
+    return Program(solve, Given(cosmos, ruler, "omegam" in names, "sigma8" in names), (unique, limit))

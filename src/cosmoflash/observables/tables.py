@@ -23,7 +23,8 @@ class Tables(NamedTuple):
     Attributes
     ----------
     amplitude
-        Gives ln σ, by averaging the linear curve around the scale that drives the loops.
+        Gives ln σ, by averaging the linear curve around the scale that drives the loops. Any further columns give the
+        leading ways in which that curve's shape varies, beyond what the densities, ns and mnu explain.
     tree
         Linear theory, which takes the last three rows of the basis: 1, µ² and µ⁴.
     """
@@ -57,8 +58,9 @@ def linear_state(xp: Namespace, power: Power, theta: Array, parts: Densities, z:
 @jitable
 def features(xp: Namespace, amplitude: Dense, x: Array, curve: Array, f: Array) -> Array:
     """Return the linear spectrum's shape, then σf, its amplitude σ, and f."""
-    sigma = xp.exp(xp.dot(curve, amplitude)[0, 0])
-    return xp.concatenate((x[:5], xp.array((x[4] * x[6], sigma * f, sigma, f))))
+    averages = xp.dot(curve, amplitude)[0]
+    sigma = xp.exp(averages[0])
+    return xp.concatenate((x[:5], averages[1:], xp.array((x[4] * x[6], sigma * f, sigma, f))))
 
 
 @elementwise

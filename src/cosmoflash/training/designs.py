@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from scipy.stats import qmc
 from cosmoflash import parameters
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Floats
+from cosmoflash.observables.expansion import bbn_helium
 from cosmoflash.readers.chains import read_chain
 from cosmoflash.training.recipe import Recipe, Region
 
@@ -72,10 +74,16 @@ def _scale(recipe: Recipe, region: Region, names: list[str], unit: Floats, widen
     columns = {}
     for name, u in zip(names, unit.T, strict=True):
         box = region.box.get(name, recipe.parameters[name])
-        low, high = box if isinstance(box, tuple) else (box, box)
+        low, high = box if isinstance(box, tuple) else (box or 0.0,) * 2
+        if name in parameters.TABLE and parameters.TABLE[name].choices:
+            columns[name] = np.where(u < 0.5, low, high)
+            continue
         value = np.clip(low + (high - low) * u, low, high) + (high - low) * widen * (2 * u - 1)
         # A widened design stops at a physical floor, which also puts runs on these much-used faces.
         columns[name] = np.maximum(value, min(low, 0.0 if name in ("z", "f") else parameters.floor_of(name)))
+    if "YHe" in columns and region.box.get("YHe", 0) is None:
+        given: dict[str, Any] = parameters.DEFAULTS | recipe.fixed | columns
+        columns["YHe"] += bbn_helium(np, given["ombh2"], given["nnu"])
     return columns
 
 
@@ -150,7 +158,9 @@ def _admitted(blocks: Iterator[Columns], admits: Admits, *, widened: bool) -> It
         keep = admits(block, widened)
         empty = 0 if keep.any() else empty + 1
         if empty > _HOPELESS_BLOCKS:
-            raise InputError("no point of a region lies inside the model's limits (w + wa, θ*, σ8); check its box.")
+            raise InputError(
+                "no point of a region lies inside the model's limits (on dark energy, θ* and σ8); check its box."
+            )
         yield {name: column[keep] for name, column in block.items()}
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.stats.mstats import mquantiles
 
 from cosmoflash.training.recipe import Recipe
 from cosmoflash.training.schemes.base import Residual
@@ -23,10 +24,10 @@ def _errors(region: str, residuals: list[Residual]) -> Figure:
     figure, panels = _panels(len(residuals))
     for panel, residual in zip(panels, residuals, strict=True):
         if residual.grid is None or len(residual.grid) < 2:
-            panel.ecdf(residual.errors.ravel() + 1e-16)
+            panel.ecdf(np.ma.compressed(residual.errors) + 1e-16)
             panel.set(xscale="log", xlabel=f"error ({residual.unit})", ylabel="share below")
         else:
-            curves = np.percentile(residual.errors.reshape(-1, len(residual.grid)), _CURVES, axis=0)
+            curves = mquantiles(residual.errors.reshape(-1, len(residual.grid)), np.divide(_CURVES, 100), 1, 1, axis=0)
             panel.semilogy(
                 residual.grid, curves.T + 1e-16, linewidth=0.8, label=[f"{percentile}%" for percentile in _CURVES]
             )

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveInt, StringConstraints, field_validator, mod
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
 from cosmoflash.observables.loading import MODELS, PRETRAINED
+from cosmoflash.parameters import TABLE
 from cosmoflash.readers.documents import Section, checked, read_yaml
 
 Interval = tuple[float, float]
@@ -37,12 +38,14 @@ class FastGroup(Section):
 class Region(Section):
     """A part of the box, and how many runs fill it.
 
+    ``where`` limits derived numbers, and a YHe of None in ``box`` is that of BBN.
     ``weight`` scales its errors in training. Raising ``fresh`` draws other held-out points, for use after tuning.
     """
 
     runs: int = Field(0, ge=0, le=MAX_RUNS)
     held_out: int = Field(0, ge=0, le=MAX_RUNS)
-    box: dict[str, Interval | float] = Field(default_factory=dict)
+    box: dict[str, Interval | float | None] = Field(default_factory=dict)
+    where: dict[Literal["thetastar", "sigma8"], Interval] = Field(default_factory=dict)
     method: Literal["sobol", "korobov", "latin", "chain", "edges", "corners", "stencil"] = "sobol"
     chain: str | None = None
     burn_in: float | None = Field(None, ge=0, lt=1)
@@ -119,6 +122,7 @@ class Recipe(Section):
     reference: Solver | None = None
     parameters: dict[str, Interval] = Field(min_length=1, max_length=200)
     fixed: dict[str, float] = Field(default_factory=dict)
+    w_plus_wa: float = Field(-0.5, le=0)
     fast: list[FastGroup] = Field(default_factory=list, max_length=4)
     design: dict[RegionName, Region] = Field({"whole": Region(runs=300, held_out=40)}, min_length=1)
     outputs: list[str] = Field(default_factory=list)
@@ -148,6 +152,12 @@ class Recipe(Section):
         for name in (*self.fast_names, *(name for region in self.design.values() for name in region.box)):
             if name not in self.parameters:
                 raise ValueError(f"{name}, named under `fast` or in a region's box, is not among the parameters")
+        for name, value in (item for region in self.design.values() for item in region.box.items()):
+            if value is None and name != "YHe":
+                raise ValueError(f"{name} has no value in a region's box")
+        for name, ends in self.parameters.items():
+            if name in TABLE and TABLE[name].choices not in ((), ends):
+                raise ValueError(f"parameters.{name} can only be {list(TABLE[name].choices)}")
         if math.prod(group.count for group in self.fast) > MAX_FAST_ROWS:
             raise ValueError(f"the counts under `fast` multiply to over the limit of {MAX_FAST_ROWS:,} rows for a run")
         if not self.slow_names:
@@ -160,6 +170,7 @@ class Recipe(Section):
         """Refuse a key that this recipe would ignore."""
         idle = {
             "order": self.order != Recipe.model_fields["order"].default and self.model != "taylor",
+            "w_plus_wa": self.w_plus_wa != Recipe.model_fields["w_plus_wa"].default and "wa" not in self.parameters,
             "base": bool(self.base) and self.model in ("plain", "plain-cmb", "taylor"),
             "outputs": bool(self.outputs) and self.model not in ("plain", "plain-cmb", "taylor", "cmb"),
             "network": self.model == "taylor" and (self.network != NetworkPlan() or bool(self.heads or self.compare)),
@@ -193,10 +204,11 @@ class Recipe(Section):
 
 
 def _inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
-    """Keep the parent's physics, box and solver settings.
+    """Keep the parent's physics, box and solver settings, or those under its ``template``.
 
     Its design, networks and targets were made for its own box.
     """
+    parent = parent | parent.get("template", {})
     merged = {key: parent[key] for key in ("model", "base", "solver", "reference", "fast") if key in parent} | child
     for key in ("solver", "reference"):
         if key in parent and key in child and child[key].get("name", parent[key]["name"]) == parent[key]["name"]:
@@ -242,4 +254,8 @@ def _document(source: PathLike, folder: Path, depth: int) -> dict[str, Any]:
 
 def read_recipe(source: PathLike | Recipe) -> Recipe:
     """Return a shipped recipe, or the one in a YAML file."""
-    return source if isinstance(source, Recipe) else checked(Recipe, _document(source, Path(), 0), source)
+    if isinstance(source, Recipe):
+        return source
+    document = _document(source, Path(), 0)
+    document.pop("template", None)
+    return checked(Recipe, document, source)

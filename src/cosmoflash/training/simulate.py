@@ -118,13 +118,13 @@ def simulate(
     recipe.require_effects()
     dataset = Dataset(folder)
     workers = workers or core_count()
-    admits = scheme_for(recipe).admits
+    scheme = scheme_for(recipe)
     tally = Tally(sum(region.runs + region.held_out for region in recipe.design.values()))
     with dataset.writing(recipe) as writer, ExitStack() as stack:
 
         def missing(held_out: bool) -> Iterator[Run]:
             for name in recipe.design:
-                for run in region_runs(recipe, name, admits, held_out=held_out):
+                for run in region_runs(recipe, name, scheme.admits_to(name), held_out=held_out):
                     if writer.has(run, failed_too=not retry):
                         tally.done += 1
                         driver.succeeded = True

@@ -35,7 +35,7 @@ def _teacher_points(
     features, weights, regions = [], [], rows.region
     if labels and len(np.unique(rows.run)) <= gaussian_process.MAX_RUNS:
         for name, count in zip(*np.unique(regions, return_counts=True), strict=True):
-            points = unlabelled_points(scheme.recipe, name, scheme.admits, -(-labels * count // len(regions)))
+            points = unlabelled_points(scheme.recipe, name, scheme.admits_to(name), -(-labels * count // len(regions)))
             features.append(target.features(points))
             weights.append(np.full(len(features[-1]), scheme.recipe.design[name].weight))
     return features, weights

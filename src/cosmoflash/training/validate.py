@@ -81,7 +81,7 @@ def _misses(recipe: Recipe, residuals: dict[str, list[Residual]]) -> list[str]:
     for region, name, percentile, limit in wanted:
         if (region, name) not in found:
             misses.append(f"{region}, {name}: no held-out run measures it")
-        elif not (error := np.percentile(found[region, name].errors, percentile)) <= limit:
+        elif not (error := found[region, name].percentile(percentile)) <= limit:
             misses.append(f"{region}, {name}: percentile {percentile} is {error:.3g}, over {limit:g}")
     return misses
 
@@ -126,10 +126,7 @@ def validate_on(
     accuracy = {
         name: {
             residual.name: {"unit": residual.unit, "runs": len(np.unique(table.run[regions[name]]))}
-            | {
-                str(percentile): float(f"{np.percentile(residual.errors, percentile):.3g}")
-                for percentile in PERCENTILES
-            }
+            | {str(percentile): float(f"{residual.percentile(percentile):.3g}") for percentile in PERCENTILES}
             for residual in in_region
         }
         for name, in_region in residuals.items()

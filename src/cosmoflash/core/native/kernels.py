@@ -28,7 +28,8 @@ _MATRIX = types.Array(types.float64, 2, "C")
 def _within(values: Floats, bounds: Floats) -> bool:
     inside = len(values) == len(bounds)
     for index in range(min(len(values), len(bounds))):
-        inside &= bounds[index, 0] <= values[index] <= bounds[index, 1]
+        low, value, high = bounds[index, 0], values[index], bounds[index, 1]
+        inside &= (low <= value <= high) & ((bounds[index, 2] == 0.0) | (value == low) | (value == high))
     return inside
 
 

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from cosmoflash.core.native.lanes import WIDTH, load, multiply_add, store, zero
 from cosmoflash.core.portable import Band, Dense, Floats
 
+_LONG = 18
+
 
 class Tiles(NamedTuple):
     """Strip ``s`` has the weights ``values[offset[s] : offset[s + 1]]`` for the inputs from ``first[s]`` on."""
@@ -57,6 +59,23 @@ def tile(matrix: Dense | Band) -> Tiles:
     return Tiles(strips[kept], first + used.argmax(axis=1), np.append(0, kept.sum(axis=1).cumsum()), *shape, stacked)
 
 
+@register_jitable(forceinline=True)
+def _strip(x: Floats, at: int, values: Floats, tap: int, stop: int) -> Any:
+    """Return one strip's product. A long one runs as three sums, since each addition must wait for the one before."""
+    total = zero()
+    if stop - tap >= _LONG:
+        second, third = zero(), zero()
+        while tap + 3 <= stop:
+            total = multiply_add(x[uintp(at)], load(values, tap * WIDTH), total)
+            second = multiply_add(x[uintp(at + 1)], load(values, (tap + 1) * WIDTH), second)
+            third = multiply_add(x[uintp(at + 2)], load(values, (tap + 2) * WIDTH), third)
+            at, tap = at + 3, tap + 3
+        total = multiply_add(1.0, second, multiply_add(1.0, third, total))
+    for rest in range(stop - tap):
+        total = multiply_add(x[uintp(at + rest)], load(values, (tap + rest) * WIDTH), total)
+    return total
+
+
 @register_jitable
 def multiply(x: Floats, tiles: Tiles) -> Floats:
     """Return the flat product of the rows in the flat array ``x`` with a matrix."""
@@ -85,9 +104,6 @@ def multiply(x: Floats, tiles: Tiles) -> Floats:
             store(result, (row + 1) * outputs + strip * WIDTH, other)
         for row in range(paired, rows):
             own = strip + row * step
-            one, at = zero(), row * inputs + first[uintp(own)]
-            for tap in range(offset[uintp(own)], offset[uintp(own + 1)]):
-                one = multiply_add(x[uintp(at)], load(values, tap * WIDTH), one)
-                at += 1
-            store(result, row * outputs + strip * WIDTH, one)
+            total = _strip(x, row * inputs + first[uintp(own)], values, offset[uintp(own)], offset[uintp(own + 1)])
+            store(result, row * outputs + strip * WIDTH, total)
     return result[: rows * outputs]

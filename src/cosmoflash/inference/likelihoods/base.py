@@ -171,7 +171,8 @@ class _Evaluator(TwoPrecisions):
         self.likelihood, self.spectra, self.priors = likelihood, spectra, likelihood.priors()
         self.supplier = Emulated(Emulators()) if spectra is None else FixedSpectra(spectra)
         self.term = likelihood.bind(self.supplier)
-        self.supplier.emulators.settle_background()
+        self.supplier.emulators.settle_neutrinos()
+        self.supplier.emulators.complete = not self.term.undeclared
 
     def __reduce__(self) -> Any:
         return _Evaluator, (self.likelihood, self.spectra)

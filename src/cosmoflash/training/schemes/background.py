@@ -1,9 +1,11 @@
 """Training `background`: the quadratures are exact, so the networks learn only recombination, growth and z_re."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cosmoflash.core.portable import Array, Floats, Namespace
 from cosmoflash.observables import expansion
@@ -11,6 +13,7 @@ from cosmoflash.observables.background import reionization_features
 from cosmoflash.observables.expansion import EARLY, GROWTH, BackgroundModel
 from cosmoflash.parameters import STAND_INS
 from cosmoflash.training.dataset import Table
+from cosmoflash.training.designs import Columns
 from cosmoflash.training.schemes.base import (
     PhysicalScheme,
     Residual,
@@ -20,7 +23,8 @@ from cosmoflash.training.schemes.base import (
     row_by_row,
 )
 
-_NUMBERS = ("rdrag", "thetastar", "cosmomc_theta", "zstar", "zdrag", "YHe", "age", "zrei")
+_NUMBERS = ("rdrag", "thetastar", "cosmomc_theta", "zstar", "zdrag", "YHe", "age", "zrei", "kd")
+_ARITHMETIC = ("hubble", "comoving_distance", "transverse_distance", "thetad", "zeq", "keq", "thetaeq", "thetarseq")
 _ALLOWED_EARLY = (2e-5, 0.2, 2e-5, 0.2, 4e-5, 0.1, 0.1, 5e-5)
 _ALLOWED_GROWTH = 3e-4
 
@@ -33,28 +37,41 @@ def _cosmomc_redshift(ombh2: Floats, omdmh2: Floats) -> Floats:
 
 
 class BackgroundScheme(PhysicalScheme):
-    """Three small networks."""
+    """Four small networks."""
 
     needs = (*PhysicalScheme.needs, "tau")
 
+    @cached_property
+    def cosmos(self) -> BackgroundModel:
+        """The quadratures, without the networks that are yet to be trained."""
+        return BackgroundModel(1.0, *expansion.quadratures(), None, None)  # type: ignore[arg-type]
+
+    held, derived = Scheme.held, Scheme.derived
+
+    @cached_property
+    def _around(self) -> Callable[[Columns], Floats]:
+        def bending(xp: Namespace, theta: Array, z: Array) -> Array:
+            parts = expansion.densities(xp, self.cosmos, theta)
+            return expansion.bending(xp, parts, expansion.radial_distance_to_recombination(xp, self.cosmos, parts))
+
+        return self.over_rows(bending)
+
+    def admits(self, points: Columns, widened: bool) -> NDArray[np.bool_]:
+        """Return which points obey the limits on the expansion history, and on a closed universe's size."""
+        return super().admits(points, widened) & (-self._around(points) < (expansion.ANTIPODE.high - 0.01) ** 2)
+
     def description(self) -> dict[str, Any]:
         """Return the file's description."""
-        self.attributes |= {"species": self._species, "stand_ins": list(STAND_INS)}
+        self.attributes |= {"stand_ins": list(STAND_INS), "w_plus_wa": self.recipe.w_plus_wa}
         return Scheme.description(self)
-
-    @property
-    def _species(self) -> int:
-        return int(self.recipe.solver.settings.get("num_massive_neutrinos", 1))
 
     def targets(self, table: Table) -> Iterator[TrainingTarget]:
         """Yield what each network learns."""
         require_outputs(table, *_NUMBERS, *GROWTH)
-        cosmos = BackgroundModel(float(self._species), *expansion.quadratures(), None, None)  # type: ignore[arg-type]
+        cosmos = self.cosmos
 
         def with_parts(function: Any) -> Any:
-            return self.over_rows(
-                lambda xp, theta, z: function(xp, theta, expansion.densities(xp, cosmos.species, theta), z)
-            )
+            return self.over_rows(lambda xp, theta, z: function(xp, theta, expansion.densities(xp, cosmos, theta), z))
 
         def geometry(xp: Namespace, theta: Array, parts: Any, z: Array) -> Array:
             distance = z * expansion.radial_distance_over_z(xp, cosmos, parts, z)
@@ -62,13 +79,16 @@ class BackgroundScheme(PhysicalScheme):
                 (
                     distance * expansion.transverse_over_radial(xp, parts, distance),
                     distance - expansion.radial_distance_to_recombination(xp, cosmos, parts),
-                    expansion.neutrinos(xp, cosmos.species, theta)[2],
+                    expansion.omnuh2(xp, parts),
                 )
             )
 
         first = np.unique(table.run, return_index=True)[1]
         runs, measure = table[first], with_parts(geometry)
         targets = dict(runs.outputs, ln_rdrag=np.log(runs.outputs["rdrag"]))
+        targets["YHe"] = runs.outputs["YHe"] - self.over_rows(lambda xp, theta, z: expansion.excess_helium(xp, theta))(
+            runs.parameters
+        )
         distance, targets["to_star"], omnuh2 = measure(runs.parameters | {"z": runs.outputs["zstar"]}).T
         targets["ln_rstar"] = np.log(runs.outputs["thetastar"] * distance)
         fitted = _cosmomc_redshift(runs.parameters["ombh2"], runs.parameters["omch2"] + omnuh2)
@@ -84,6 +104,9 @@ class BackgroundScheme(PhysicalScheme):
             "none",
             first,
         )
+        yield TrainingTarget(
+            "damping", features, np.log(runs.outputs["kd"])[:, None, None], np.array([[1e-4]]), "none", first
+        )
         features = with_parts(lambda xp, theta, parts, z: reionization_features(xp, theta, parts))
         yield TrainingTarget(
             "reionization", features, np.log(runs.outputs["zrei"])[:, None, None], np.array([[1e-3]]), "none", first
@@ -96,6 +119,6 @@ class BackgroundScheme(PhysicalScheme):
     def residuals(self, emulator: Any, table: Table, noise: Floats | None) -> Iterator[Residual]:
         """Yield the relative error of each output."""
         found = row_by_row(table, lambda point, z: emulator(point, z=z))
-        for name in ("hubble", "comoving_distance", *_NUMBERS, *GROWTH):
+        for name in filter(table.outputs.__contains__, (*_ARITHMETIC, *_NUMBERS, *GROWTH)):
             truth = table.outputs[name]
             yield Residual(name, (np.abs([row[name] for row in found] - truth) / np.maximum(truth, 1e-9))[:, None])

@@ -11,14 +11,17 @@ from numpy.typing import NDArray
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Array, Floats, Namespace
 from cosmoflash.cosmology.camb_settings import RESOLUTION, reach_of_setting
+from cosmoflash.observables import expansion
+from cosmoflash.observables.expansion import BackgroundModel
 from cosmoflash.observables.loading import load
-from cosmoflash.observables.physical import BACKGROUND_HEADS, W_PLUS_WA
-from cosmoflash.parameters import COSMOLOGY, DEFAULTS, STAND_INS, UNITS, Reach
+from cosmoflash.observables.physical import BACKGROUND_HEADS
+from cosmoflash.parameters import COSMOLOGY, DEFAULTS, LEFT_OUT, NEUTRINO_COUNT, STAND_INS, UNITS, Reach
 from cosmoflash.training.dataset import Table
-from cosmoflash.training.designs import Columns
+from cosmoflash.training.designs import Admits, Columns
 from cosmoflash.training.recipe import Recipe
 
 _CHUNK = 8192
+_ANY = {"logA": 3.0, "ns": 1.0, "tau": 0.06, "z": 0.0}  # for what is fast, or has no effect
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class TrainingTarget:
 
 @dataclass(frozen=True)
 class Residual:
-    """Absolute errors on held-out rows, shape ``(rows, ..., len(grid))``."""
+    """Absolute errors on held-out rows, shape ``(rows, ..., len(grid))``; masked where the emulator refuses."""
 
     name: str
     errors: Floats
@@ -62,6 +65,10 @@ class Residual:
     grid: Floats | None = None
     judged: bool = True
     """Whether a recipe's single ``target`` applies to it."""
+
+    def percentile(self, percentile: float) -> float:
+        """Return a percentile over all rows and points."""
+        return float(np.percentile(np.ma.compressed(self.errors), percentile))
 
 
 class Scheme:
@@ -75,13 +82,35 @@ class Scheme:
         self.tensors: dict[str, NDArray[Any]] = {}
         self.attributes: dict[str, Any] = {}
 
+    @cached_property
+    def held(self) -> dict[str, float]:
+        """The fixed parameters, with any number of massive neutrinos that the solver's settings give."""
+        settings = self.recipe.solver.settings
+        return self.recipe.fixed | {name: float(settings[name]) for name in settings.keys() & {NEUTRINO_COUNT}}
+
     def admits(self, points: Columns, widened: bool) -> NDArray[np.bool_]:
         """Return which points obey the limits that a box cannot express."""
         size = len(next(iter(points.values())))
         given = {"w": -1.0, "wa": 0.0} | self.recipe.fixed | points
-        return np.broadcast_to(given["w"] + given["wa"] <= W_PLUS_WA + 0.1 * widened, size) | (
-            "wa" not in self.recipe.parameters
-        )
+        highest = min(self.recipe.w_plus_wa + 0.1 * widened, 0.0) if "wa" in self.recipe.parameters else np.inf
+        return np.broadcast_to(given["w"] + given["wa"] <= highest, size)
+
+    def derived(self, name: str) -> Callable[[Columns], Floats]:
+        """Return the function that gives a number which a region's ``where`` can limit."""
+        raise InputError(f"a region's `where` has no effect in a recipe of the model {self.recipe.model}.")
+
+    def admits_to(self, region: str) -> Admits:
+        """Return `admits`, with a region's own limits."""
+        limits = [(self.derived(name), *ends) for name, ends in self.recipe.design[region].where.items()]
+
+        def admits(points: Columns, widened: bool) -> NDArray[np.bool_]:
+            inside = self.admits(points, widened)
+            for number, low, high in limits:
+                slack = (high - low) * self.recipe.design[region].widen * widened
+                inside = inside & (np.abs(number(points) - 0.5 * (low + high)) <= 0.5 * (high - low) + slack)
+            return inside
+
+        return admits
 
     def targets(self, table: Table) -> Iterator[TrainingTarget]:
         """Yield what each network learns."""
@@ -101,7 +130,7 @@ class Scheme:
         return {
             "model": recipe.model,
             "parameters": box,
-            "fixed": recipe.fixed,
+            "fixed": self.held,
             "attributes": self.attributes,
             "recipe": recipe.document(),
         }
@@ -176,16 +205,56 @@ class PhysicalScheme(Scheme):
         """The emulator that this one builds on."""
         return load(self.recipe.base or self.default_base)
 
+    @property
+    def cosmos(self) -> BackgroundModel:
+        """The constants of the expansion history."""
+        cosmos: BackgroundModel = self.base.cosmos
+        return cosmos
+
+    @cached_property
+    def held(self) -> dict[str, float]:
+        """The fixed parameters, with any number of massive neutrinos that the solver or the base holds."""
+        theirs = self.base.contents.description["fixed"]
+        return {
+            name: theirs[name] for name in {NEUTRINO_COUNT} & theirs.keys() - self.recipe.parameters.keys()
+        } | super().held
+
+    @cached_property
+    def _extremes(self) -> Callable[[Columns], Floats]:
+        return self.over_rows(
+            lambda xp, theta, z: expansion.extremes(xp, self.cosmos, expansion.densities(xp, self.cosmos, theta))
+        )
+
+    def admits(self, points: Columns, widened: bool) -> NDArray[np.bool_]:
+        """Return which points obey the limits on the expansion history."""
+        _, early, densest = self._extremes(points).T / (1 + 0.1 * widened)
+        inside = (np.abs(early) <= expansion.EARLY_DARK_ENERGY.high) & (densest <= expansion.DENSEST.high)
+        return super().admits(points, widened) & inside
+
+    def derived(self, name: str) -> Callable[[Columns], Floats]:
+        """Return the function that gives ``thetastar`` or ``sigma8``."""
+        cosmos = self.cosmos
+
+        def number(xp: Namespace, theta: Array, z: Array) -> Array:
+            parts = expansion.densities(xp, cosmos, theta)
+            if name == "sigma8":
+                return expansion.growth(xp, cosmos, theta, expansion.late_features(xp, cosmos, theta, parts, 0.0))[0]
+            distance = expansion.radial_distance_to_recombination(xp, cosmos, parts)
+            return expansion.acoustic_angle(xp, parts, expansion.early(xp, cosmos, theta, parts), distance, 0)
+
+        return self.over_rows(number)
+
     def _stand_ins(self) -> list[str]:
         """Return the stand-ins that the built-in background solves rightly for this recipe's physics."""
-        recipe, box = self.recipe, self.base.background.stored
-        physics = recipe.solver.settings.keys() - RESOLUTION - {"smoothing"}
+        recipe, background = self.recipe, self.base.background
+        box = dict(zip(COSMOLOGY, background.signature.slots, strict=False))
+        physics = recipe.solver.settings.keys() - RESOLUTION - {"smoothing", NEUTRINO_COUNT}
         changed = {
             *self.extras,
             *physics,
             *(name for name, value in recipe.fixed.items() if name not in COSMOLOGY and value != DEFAULTS.get(name)),
         }
-        ranges = {name: (value, value) for name, value in recipe.fixed.items()} | recipe.parameters
+        ranges = {name: (value, value) for name, value in self.held.items()} | recipe.parameters
         covered = all(
             box[name].low <= low and high <= box[name].high
             for name, (low, high) in ranges.items()
@@ -206,7 +275,8 @@ class PhysicalScheme(Scheme):
         self.tensors |= {
             name: tensor for name, tensor in self.base.contents.tensors.items() if name.startswith(self.inherited)
         }
-        self.attributes |= {"species": self.base.attributes["species"], "stand_ins": self._stand_ins()}
+        self.attributes |= {"stand_ins": self._stand_ins(), "w_plus_wa": self.recipe.w_plus_wa}
+        self.attributes |= {} if self.cosmos.cooling else {"cooling": False}
         background = self.base.background.contents.description
         return super().description() | {
             "background": {key: background[key] for key in ("model", "parameters", "fixed", "attributes")}
@@ -221,7 +291,7 @@ class PhysicalScheme(Scheme):
         compiled = jax.jit(jax.vmap(lambda row: function(JAX, row[:-1], row[-1])))
 
         def apply(columns: Columns) -> Floats:
-            given: dict[str, Any] = DEFAULTS | {"tau": 0.06, "z": 0.0} | self.recipe.fixed | columns
+            given: dict[str, Any] = dict.fromkeys(self.extras, 0.0) | LEFT_OUT | _ANY | self.held | columns
             rows = np.stack(np.broadcast_arrays(*(given[name] for name in (*COSMOLOGY, *self.extras, "z"))), axis=1)
             with jax.enable_x64(True):
                 return np.concatenate(

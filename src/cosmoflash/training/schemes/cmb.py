@@ -1,6 +1,7 @@
 """Training `cmb`: the spectra in the frame that follows the acoustic angle, and the linear maps back out of it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,7 @@ DIRECT = 30
 """Below this multipole, each one has a knot and a spline coefficient to itself."""
 _WIDENED_ANGLE = (0.90, 1.23)
 _CUTS = (48, 208)  # knots of the frame near ℓ = 70 and 1700; reionisation, the peaks and the tail get their own bases
-_SAMPLING_EDGES = 1.0412 * 50 / np.arange(48.5, 44, -1)
-"""The values of 100 θ* at which CAMB 2.0 shortens its step between computed multipoles from 50 to 48, 47 and so on."""
-_RUNS_FOR_EDGES = 1000
+_TENSORS_END = 2900  # CAMB's stop at ℓ = 3000, where they are under 1e-5 of the lensed BB
 _TAPS = 12  # knots that one spline coefficient draws on
 _FILTER_ORDER = 8
 _FILTER_CUT = 0.1  # cycles for each half interval of the spline; the peaks have 0.045, the ripple 0.18
@@ -69,6 +68,35 @@ def _allowed(ell: Floats) -> Floats:
     return np.array([primary, 0.9 * primary, primary, lensing, lensing])
 
 
+def _allowed_unlensed(ell: Floats) -> Floats:
+    return np.tile(np.maximum(_allowed(ell)[0], 5e-4) * (1 + (ell / 3500) ** 4), (3, 1))
+
+
+def _allowed_tensors(ell: Floats) -> Floats:
+    return np.tile(0.002 * (1 + 10 / ell) * (1 + (ell / 400) ** 2), (4, 1))
+
+
+_ALLOWED = {"spectra": _allowed, "unlensed": _allowed_unlensed, "tensors": _allowed_tensors}
+
+
+class _Warp:
+    """The positions of multipoles in the frame, at the angle at which it is not stretched."""
+
+    def __init__(self, lmax: float) -> None:
+        self._lmax, self._ell = lmax, np.arange(2, 2 * lmax)
+        self._positions = np.cumsum(_frame_density(self._ell)) - _frame_density(self._ell[0])
+
+    def __call__(self, ell: Any) -> Any:
+        return make_interp_spline(self._ell, self._positions)(ell)
+
+    def multipoles(self, positions: Floats) -> Floats:
+        return np.asarray(np.interp(positions, self._positions, self._ell))
+
+    def placed(self, ell: Any) -> tuple[Floats, Floats]:
+        """Return the positions, and how they move with the angle."""
+        return self(ell), _following(ell, self._lmax) * ell * _frame_density(ell)
+
+
 def _even_steps(density: Floats) -> Floats:
     """Return a position for each ℓ that is 0 at `DIRECT` and just short of a whole number at the end."""
     position = np.cumsum(density) - density[: DIRECT + 1].sum()
@@ -95,20 +123,20 @@ def _without_ripple(ell: Floats, spectra: Floats, position: Floats) -> BSpline:
 
 
 def _refinement(
-    knot_ell: Floats, knots: Floats, first: NDArray[np.intp], coefficients: Floats, weight: Floats
+    knot_ell: Floats, knots: Floats, first: NDArray[np.intp], coefficients: Floats, weight: Floats, offset: bool
 ) -> Floats:
     """Return the local linear map that best predicts the spline's coefficients from knots with a network's error.
 
     Its shape is ``(spectra, coefficients, taps + 1)``, with the offset last.
     """
     size = np.abs(knots)
-    size[:, 1] = np.sqrt(knots[:, 0] * knots[:, 2])
+    size[:, 1] = np.sqrt(size[:, 0] * size[:, 2])
     size *= _allowed(knot_ell)
     result = np.empty((len(SPECTRA), len(first), _TAPS + 1))
     for spectrum, place in np.ndindex(result.shape[:2]):
         near = slice(first[place], first[place] + _TAPS)
         row_weight = weight / size[:, spectrum, near.start + _TAPS // 2]
-        design = np.c_[knots[:, spectrum, near], np.ones(len(knots))] * row_weight[:, None]
+        design = np.c_[knots[:, spectrum, near], np.full(len(knots), offset)] * row_weight[:, None]
         noise = np.diag(np.append(0.1 * np.linalg.norm(size[:, spectrum, near] * row_weight[:, None], axis=0), 0))
         target = np.append(coefficients[:, spectrum, place] * row_weight, np.zeros(_TAPS + 1))
         result[spectrum, place] = np.linalg.lstsq(np.vstack([design, noise]), target)[0]
@@ -116,14 +144,14 @@ def _refinement(
 
 
 class CMBScheme(PhysicalScheme):
-    """One network for all five spectra."""
+    """One network for all five spectra. If the solver gives its ``parts``, two more: unlensed spectra and tensors."""
 
     needs = ("ombh2", "omch2", "H0", "logA", "ns", "tau")
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
-        cosmos = self.base.cosmos
-        # The dark energy's share, averaged over four stretches of ln a.
+        cosmos = self.cosmos
+        # The share of dark energy and curvature, averaged over four stretches of ln a.
         log_a = cosmos.sight.log_a[:, None]
         history = np.gradient(-log_a, axis=0) * np.exp(log_a * np.array([0, 0.8, 2.5, 7]))
         self.tensors["history"] = history
@@ -137,80 +165,88 @@ class CMBScheme(PhysicalScheme):
         angle = self.features(points)[:, 0]
         return super().admits(points, widened) & (low <= angle) & (angle <= high)
 
-    def _linear_steps(self, table: Table) -> tuple[Floats, BSpline]:
-        """Fit the maps from the knots to each multipole. Return the knots' ℓ, and the spectra without their ripple."""
-        sampled = table.grids["ell"]
-        spectra = np.stack([table.outputs[name] for name in SPECTRA], axis=1)
+    def _place_knots(self, sampled: Floats) -> Floats:
+        """Lay out the knots and the spline, and return the knots' ℓ."""
         if sampled[-1] < 400 or not np.array_equal(sampled[: DIRECT - 2], np.arange(2, DIRECT)):
             raise InputError(f"a cmb data set needs every ℓ from 2 to {DIRECT - 1}, and must reach ℓ = 400.")
-        ell = np.arange(sampled[-1] + 1)
-        position = _even_steps(_spline_density(ell))
-        steps = _even_steps(_knot_density(ell))
+        ell, low = np.arange(sampled[-1] + 1), DIRECT - 2
+        position, steps = _even_steps(_spline_density(ell)), _even_steps(_knot_density(ell))
         knot_ell = np.append(ell[2:DIRECT], np.interp(np.arange(round(steps[-1]) + 1), steps, ell))
-        size = int(position[-1]) + 4
-        smooth = _without_ripple(sampled, spectra, position)
-        to_spline = smooth_fit(
-            position[DIRECT:], make_interp_spline(sampled, np.eye(len(sampled)), k=5)(ell[DIRECT:]).T, size
-        )
-        weight = np.array([self.recipe.design[name].weight for name in table.region])
-        low = DIRECT - 2
-        centres = np.interp(np.arange(size) - 1.0, position, ell)
+        centres = np.interp(np.arange(int(position[-1]) + 4) - 1.0, position, ell)
         first = np.clip(np.searchsorted(knot_ell, centres) - _TAPS // 2, low - 3, len(knot_ell) - _TAPS)
-        edges = (
-            _SAMPLING_EDGES if self.recipe.solver.name == "camb-cmb" and len(table) >= _RUNS_FOR_EDGES else np.empty(0)
-        )
-        stretch = np.searchsorted(edges, self.features(table.parameters)[:, 0])
-        knots = smooth(knot_ell)
-        maps = np.zeros((len(edges) + 1, len(SPECTRA), low + size, _TAPS + 1))
-        maps[:, :, :low, 0] = 1
-        for number, refinement in enumerate(maps):
-            refinement[:, low:] = _refinement(
-                knot_ell, knots, first, spectra @ to_spline, np.where(stretch == number, weight, 0.03)
-            )
-        self.tensors |= {
-            "refine": maps[..., :-1].astype(np.float32),
-            "refine_offset": maps[..., -1],
-            "refine_edges": edges,
-        }
-        self.tensors["refine_first"] = np.append(np.arange(low), first)
+        self.tensors |= {"refine_first": np.append(np.arange(low), first), "refine_edges": np.empty(0)}
         self.tensors["multipole_position"] = position
         self.attributes["direct"] = DIRECT
-        return knot_ell, smooth
+        return knot_ell
 
-    def targets(self, table: Table) -> Iterator[TrainingTarget]:
-        """Yield what the network learns."""
-        require_outputs(table, "ell", *SPECTRA)
-        knot_ell, smooth = self._linear_steps(table)
-        lmax = table.grids["ell"][-1]
-        ell = np.arange(2, 2 * lmax)
-        warp = make_interp_spline(ell, np.cumsum(_frame_density(ell)) - _frame_density(ell[0]))
-
-        def placed(ell: Floats) -> tuple[Floats, Floats]:
-            return warp(ell), _following(ell, lmax) * ell * _frame_density(ell)
-
-        self.tensors["knot_position"], self.tensors["knot_stretch"] = placed(knot_ell)
-        dense = np.append(
-            np.arange(2, DIRECT), np.interp(np.linspace(warp(DIRECT), warp(lmax), 3 * int(warp(lmax))), warp(ell), ell)
+    def _fit_refinement(self, prefix: str, table: Table, spectra: Floats, knot_ell: Floats) -> None:
+        """Fit the map from the knots to the spline's coefficients. That of the unlensed spectra has no offset."""
+        sampled, position, low = table.grids["ell"], self.tensors["multipole_position"], DIRECT - 2
+        dense = make_interp_spline(sampled, np.eye(len(sampled)), k=5)(np.arange(DIRECT, len(position))).T
+        coefficients = spectra @ smooth_fit(position[DIRECT:], dense, int(position[-1]) + 4)
+        weight = np.array([self.recipe.design[name].weight for name in table.region])
+        knots = _without_ripple(sampled, spectra, position)(knot_ell)
+        maps = np.zeros((1, len(SPECTRA), low + coefficients.shape[-1], _TAPS + 1))
+        maps[:, :, :low, 0] = 1
+        maps[0, :, low:] = _refinement(
+            knot_ell, knots, self.tensors["refine_first"][low:], coefficients, weight, not prefix
         )
-        where = placed(dense)
-        tt, te, ee, bb, pp = smooth(dense).swapaxes(0, 1)
-        size = int(cmb.frame_position(np, *where, _WIDENED_ANGLE[1]).max()) + 5
+        self.tensors |= {f"{prefix}refine": maps[..., :-1].astype(np.float32), f"{prefix}refine_offset": maps[..., -1]}
+
+    def _target(self, name: str, table: Table, spectra: Floats, end: float, unused: dict[str, Any]) -> TrainingTarget:
+        """Return the target of some spectra up to the multipole ``end``. Beyond it their curves are zero."""
+        sampled = table.grids["ell"]
+        warp = _Warp(sampled[-1])
+        size = int(cmb.frame_position(np, *warp.placed(sampled[-1]), _WIDENED_ANGLE[1])) + 5
+        dense = np.append(np.arange(2, DIRECT), warp.multipoles(np.arange(warp(end), warp(DIRECT), -1 / 3)[::-1]))
+        where = warp.placed(dense)
+        tt, te, *rest = _without_ripple(sampled, spectra, self.tensors["multipole_position"])(dense).swapaxes(0, 1)
         with np.errstate(invalid="ignore"):
-            logs = np.stack([np.log(tt), te / np.sqrt(tt * ee), np.log(ee), np.log(bb), np.log(pp)], axis=1)
+            logs = np.stack([np.log(tt), te / np.sqrt(tt * rest[0]), *np.log(rest)], axis=1)
         angles = self.features(table.parameters)[:, 0]
-        curves = np.array(
-            [
-                smooth_fit(cmb.frame_position(np, *where, angle), row, size)
-                for row, angle in zip(logs, angles, strict=True)
-            ]
-        )
+        used = min(size, int(cmb.frame_position(np, *where, _WIDENED_ANGLE[1]).max()) + 5)
+        curves = np.zeros((*logs.shape[:2], size))
+        for row, angle in enumerate(angles):
+            curves[row, :, :used] = smooth_fit(cmb.frame_position(np, *where, angle), logs[row], used)
         places = np.arange(size) - 1.0
         reached = (places < cmb.frame_position(np, where[0][-1], where[1][-1], angles)[:, None] + 1).mean(axis=0)
-        frame_ell = np.interp(places, warp(ell), ell)
-        allowed = _allowed(frame_ell) * tighter_for_covariance(self.recipe, table, frame_ell) / (reached + 0.01) ** 2
-        yield TrainingTarget(
-            "spectra", self.features, curves, allowed, "separate", cuts=tuple(cut for cut in _CUTS if cut < size - 64)
+        ell = warp.multipoles(places)
+        allowed = _ALLOWED[name](ell) * tighter_for_covariance(self.recipe, table, ell)[: logs.shape[1]]
+        return TrainingTarget(
+            name,
+            lambda columns: self.features(columns | unused),
+            curves,
+            allowed / (reached + 0.01) ** 2,
+            "separate",
+            cuts=tuple(cut for cut in _CUTS if cut < used - 64),
         )
+
+    def targets(self, table: Table) -> Iterator[TrainingTarget]:
+        """Yield what the networks learn."""
+        require_outputs(table, "ell", *SPECTRA)
+        sampled, outputs = table.grids["ell"], table.outputs
+        knot_ell = self._place_knots(sampled)
+        self.tensors["knot_position"], self.tensors["knot_stretch"] = _Warp(sampled[-1]).placed(knot_ell)
+        total = np.stack([outputs[name] for name in SPECTRA], axis=1)
+        self._fit_refinement("", table, total, knot_ell)
+        if "tensor_tt" not in outputs:
+            yield self._target("spectra", table, total, sampled[-1], {})
+            return
+        if self.recipe.fixed.get("r"):
+            raise InputError("with the solver's `parts`, r must be among the parameters, or 0.")
+        tensors = np.stack([*(outputs[f"tensor_{name}"] for name in SPECTRA[:4]), 0 * outputs["pp"]], axis=1)
+        yield self._target("spectra", table, total - tensors, sampled[-1], {"r": 0.0})
+        unlensed = np.stack([outputs[f"unlensed_{name}"] for name in SPECTRA[:3]], axis=1)
+        self._fit_refinement("unlensed.", table, np.hstack([unlensed, unlensed[:, 2:], total[:, 4:]]), knot_ell)
+        for name in ("refine", "refine_offset"):  # lensing leaves its own potential as it is
+            self.tensors[f"unlensed.{name}"][:, -1] = self.tensors[name][:, -1]
+        end = min(sampled[-1], cmb.UNLENSED_LMAX + 600)  # as far as the last multipole's knots go
+        yield self._target("unlensed", table, unlensed, end, {"r": 0.0, "Alens": 1.0})
+        if "r" in self.recipe.parameters:
+            rows, end = table.parameters["r"] > 0, min(sampled[-1], _TENSORS_END)
+            self.tensors["tensors.knots"] = 1.0 * (knot_ell <= end)
+            scaled = tensors[rows, :4] / table.parameters["r"][rows, None, None]
+            yield replace(self._target("tensors", table[rows], scaled, end, {"Alens": 1.0}), rows=rows)
 
     def residuals(self, emulator: Any, table: Table, noise: Floats | None) -> Iterator[Residual]:
         """Yield each spectrum's error in σ."""

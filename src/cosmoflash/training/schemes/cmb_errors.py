@@ -14,6 +14,7 @@ from cosmoflash.training.schemes.covariance import chi_squared, conditional_erro
 
 SKY_FRACTION = 0.4
 LOW, HIGH = 30, 5000
+_UNLENSED_JUDGED = 3000
 
 
 def sigmas(spectra: dict[str, Floats], ell: Floats, noise: Floats | None) -> dict[str, Floats]:
@@ -74,5 +75,11 @@ def cmb_residuals(recipe: Recipe, emulator: Any, table: Table, noise: Floats | N
         pooled = np.stack([np.abs(errors[name] / sigma[name])[:, inside] for name in SPECTRA[:3]], axis=1)
         label = f"tt+te+ee {LOW}-{min(HIGH, ell[-1]):.0f}"
         yield Residual(label, pooled, "σ_cv" if noise is None else "σ", "ℓ", ell[inside], judged=False)
+    if "unlensed.basis" in emulator.contents.tensors and "unlensed_tt" in table.outputs:
+        found, inside = emulator(table.parameters, ell_factor=True, lensed=False), ell <= _UNLENSED_JUDGED
+        for name in ("tt", "ee"):
+            truth = (table.outputs[f"unlensed_{name}"] + table.outputs[f"tensor_{name}"])[:, inside]
+            error = np.abs(found[name][:, ell[inside].astype(int)] / truth - 1)
+            yield Residual(f"unlensed {name} 2-{ell[inside][-1]:.0f}", error, "relative", "ℓ", ell[inside], False)
     if recipe.covariance:
         yield chi_squared(recipe, np.hstack([errors[name] for name in judged]))

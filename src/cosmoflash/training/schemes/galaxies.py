@@ -14,7 +14,7 @@ from cosmoflash.observables.frame import Frame
 from cosmoflash.observables.physical import BACKGROUND_HEADS
 from cosmoflash.observables.real_space import HYBRID_R_DRAG
 from cosmoflash.observables.terms import loop_weights, real_space_spectra
-from cosmoflash.parameters import Reach
+from cosmoflash.parameters import NEUTRINO_COUNT, Reach
 from cosmoflash.training.dataset import Table
 from cosmoflash.training.designs import Columns
 from cosmoflash.training.recipe import Recipe
@@ -33,11 +33,24 @@ WIDE_BIAS |= dict.fromkeys(("alpha0", "alpha2", "alpha_a", "alpha_x"), (-200, 20
 """The ranges of DeRose et al. (2022, arXiv:2112.05889), Table 1."""
 _DRAWS = 8  # of the bias, for each held-out run
 _ERROR = 3e-4
+_RESHAPING, _SHAPES = ("nnu", "nrun", NEUTRINO_COUNT), 5
 _AMPLITUDE_SCALE = 15.0  # in k r_drag, near k = 0.15 h/Mpc
 
 
 def _draw(ranges: Mapping[str, tuple[float, float]], wanted: tuple[str, ...], rng: np.random.Generator) -> Columns:
     return {name: rng.uniform(*ranges.get(name, (0, 0)), size=_DRAWS) for name in wanted}
+
+
+def _further_shapes(x: Floats, curves: Floats, known: Floats) -> Floats:
+    """Return weights on a linear curve that measure how its shape varies beyond what some ``known`` inputs explain."""
+    weight = np.sqrt(np.gradient(np.log(x)) / (1 + (2 / x) ** 4) / (1 + (x / 60) ** 3))
+    design = np.c_[known, np.ones(len(known))]
+    explained = np.linalg.lstsq(design, curves * weight)[0]
+    basis = np.linalg.qr(np.vstack([explained[:-1], weight]).T)[0]
+    rest = curves * weight - design @ explained
+    return np.asarray(
+        np.linalg.svd(rest - rest @ basis @ basis.T, full_matrices=False)[2][:_SHAPES].T * weight[:, None]
+    )
 
 
 class CLEFTScheme(MatterScheme):
@@ -71,7 +84,7 @@ class CLEFTScheme(MatterScheme):
             held = self.base.stored.get(name) or inputs.unmodelled(Reach.MATTER, galaxies=True).get(name)
             if name != "f" and not (held and held.low <= value <= held.high):
                 raise InputError(f"{name} = {value:g} is not modelled by the emulator that this recipe builds on.")
-        cosmos = self.base.cosmos
+        cosmos = self.cosmos
         self._sigma8_cb = self.of_state(
             lambda xp, theta, parts, x, z: expansion.growth(xp, cosmos, theta, x)[expansion.SIGMA8_CB]
         )
@@ -80,17 +93,23 @@ class CLEFTScheme(MatterScheme):
         """Return which points obey the limits on w + wa and on σ8,cb(z)."""
         return super().admits(points, False) & (self._sigma8_cb(points) <= tables.AMPLITUDE.high + 0.1 * widened)
 
-    def _features(self) -> Any:
+    def _features(self, table: Table) -> Any:
         power = self.base.power("linear_cb")
         x = frame.wavenumbers(power.frame, np.arange(power.heads[0].basis.values.shape[-1]) - 1.0, 1.0)
         window = np.exp(-0.5 * (np.log(x / _AMPLITUDE_SCALE) / 0.7) ** 2) * np.gradient(np.log(x))
-        self.tensors["amplitude"] = amplitude = 0.5 * window[:, None] / window.sum()
+        amplitude = 0.5 * window[:, None] / window.sum()
 
         def row(xp: Namespace, theta: Array, parts: Any, late: Array, z: Array) -> Array:
             return xp.concatenate((late, matter.log_curve(xp, power, theta, late)[0]))
 
+        states, width = self.of_state(row), len(amplitude)
+        if not self.recipe.parameters.keys().isdisjoint(_RESHAPING):
+            state = states(table.parameters)
+            amplitude = np.c_[amplitude, _further_shapes(x, state[:, -width:], state[:, :5])]
+        self.tensors["amplitude"] = amplitude
+
         def features(columns: Columns) -> Floats:
-            state, width = self.of_state(row)(columns), len(amplitude)
+            state = states(columns)
             rates = columns.get("f", np.zeros(len(state)))
             return np.array(
                 [
@@ -143,7 +162,7 @@ class CLEFTScheme(MatterScheme):
         """Yield what the network learns."""
         require_outputs(table, "k", "tables")
         self.attributes |= {"frame": self.base.attributes["frame"], "mu": list(table.grids.get("mu", ()))}
-        yield self.table_target(table, table.outputs["tables"], self._features())
+        yield self.table_target(table, table.outputs["tables"], self._features(table))
 
     def combine(self, terms: Floats, k: Floats, bias: Columns) -> Floats:
         """Return the spectra, shape ``(draws, 3, len(k))``, from a run's exact tables."""

@@ -1,22 +1,34 @@
 """Training `matter`: the linear spectra, and each non-linear model's boost, in the frame of the sound horizon."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import make_interp_spline
 
-from cosmoflash.core.portable import Array, Floats, Namespace
+from cosmoflash.core.network import read_head, select
+from cosmoflash.core.portable import Array, Dense, Floats, Namespace
 from cosmoflash.observables import expansion, frame, matter
 from cosmoflash.observables.frame import Frame
 from cosmoflash.observables.matter import KINDS
+from cosmoflash.parameters import FEEDBACK
 from cosmoflash.training.compression import smooth_fit
 from cosmoflash.training.dataset import Table
 from cosmoflash.training.designs import Columns
-from cosmoflash.training.schemes.base import PhysicalScheme, Residual, TrainingTarget, require_outputs, row_by_row
+from cosmoflash.training.schemes.base import (
+    PhysicalScheme,
+    Residual,
+    TrainingTarget,
+    require_outputs,
+    row_by_row,
+    without,
+)
 
 _R_DRAG_MARGIN = 1.06
+_PROBED_SCALES = np.array([8.0, 70.0, 600.0])  # in k r_drag
 _CORNERS_OF = ("ombh2", "omch2", "H0", "nnu")
 
 
@@ -61,23 +73,23 @@ def _switch(k: Floats, log_power: Floats, boosted: NDArray[np.bool_], highest: f
 
 
 class MatterScheme(PhysicalScheme):
-    """Three networks."""
+    """Three networks, and a fourth for feedback that may be left out."""
 
-    k_range = (1e-4, 10.0)
+    k_range = (1e-4, 50.0)
 
     def of_state(self, function: Callable[..., Array]) -> Callable[[Columns], Floats]:
         """Turn ``function(xp, theta, densities, late features, z)`` into one of columns of parameters."""
-        cosmos = self.base.cosmos
+        cosmos = self.cosmos
 
         def row(xp: Namespace, theta: Array, z: Array) -> Array:
-            parts = expansion.densities(xp, cosmos.species, theta)
+            parts = expansion.densities(xp, cosmos, theta)
             return function(xp, theta, parts, expansion.late_features(xp, cosmos, theta, parts, z), z)
 
         return self.over_rows(row)
 
     def r_drags(self, parameters: Columns) -> Floats:
         """Return each row's sound horizon in Mpc/h."""
-        return self.of_state(lambda xp, theta, parts, x, z: matter.r_drag_of(xp, self.base.cosmos, theta, parts))(
+        return self.of_state(lambda xp, theta, parts, x, z: matter.r_drag_of(xp, self.cosmos, theta, parts))(
             parameters
         ).round(9)
 
@@ -113,35 +125,71 @@ class MatterScheme(PhysicalScheme):
         reached = ((low - 1.5 <= places) & (places <= high + 1.5)).mean(axis=0)
         return np.broadcast_to(error / np.sqrt(reached + 0.01), size[1:])
 
+    def _boost_features(self) -> Callable[[dict[str, Any], Columns], Floats]:
+        """Return the inputs of the boosts' networks, once the linear one is trained, for some columns held at 0."""
+        warp, head = Frame(*self.attributes["frame"]), select(read_head(self.tensors, "linear"), [0])
+        x = frame.wavenumbers(warp, np.arange(head.basis.values.shape[-1]) - 1.0, 1.0)[:, None]
+        windows = np.exp(-0.5 * (np.log(x / _PROBED_SCALES) / 0.5) ** 2) * np.gradient(np.log(x), axis=0)
+        self.tensors["probes"] = probes = np.where(
+            windows > 1e-3 * windows.max(axis=0), windows / windows.sum(axis=0), 0
+        )
+        power = matter.Power(self.cosmos, warp, (head,), len(self.extras), np.empty(0), Dense(probes))
+
+        def row(xp: Namespace, theta: Array, parts: Any, late: Array, z: Array) -> Array:
+            linear = matter.log_curve(xp, power, theta, late)
+            return matter.boost_features(
+                xp, matter.with_extras(xp, late, theta, power.extras), theta, linear, power.probes
+            )
+
+        features = self.of_state(row)
+        return lambda unused, columns: features(columns | unused)
+
     def targets(self, table: Table) -> Iterator[TrainingTarget]:
         """Yield what each network learns."""
         require_outputs(table, "k", *KINDS)
-        logs = np.log(np.stack([table.outputs[kind] for kind in KINDS], axis=1))
+        kinds = {kind: table.outputs[kind] for kind in KINDS}
+        if "without_feedback" in table.outputs:
+            kinds |= {"hmcode": table.outputs["without_feedback"], "feedback": kinds["hmcode"]}
+        logs = np.log(np.stack(list(kinds.values()), axis=1))
         shape = Frame(5.0, 1.35, 55.0, 0.0, 0.0)
-        logs[:, 2:] -= logs[:, :1]
+        logs[:, 4:] -= logs[:, 3:4]
+        logs[:, 2:4] -= logs[:, :1]
         k = table.grids["k"]
         linear, boosts = self.linear_target(
             table, logs, shape, 4e-4, (max(self.k_range[0], float(k[0])), min(self.k_range[1], float(k[-1])))
         )
-        yield linear
-        extras = len(self.extras)
-        features = self.of_state(
-            lambda xp, theta, parts, x, z: matter.with_amplitude(xp, matter.with_extras(xp, x, theta, extras), theta)
-        )
-        for place, kind in enumerate(KINDS[2:]):
+        optional: dict[str, Any] = {FEEDBACK: 0.0} if "feedback" in kinds else {}
+        yield replace(linear, features=lambda columns: linear.features(columns | optional))
+        features = self._boost_features()
+        for place, kind in enumerate(list(kinds)[2:]):
             boosted = np.abs(logs[:, 2 + place]).max(axis=1) > 1e-6
-            if not boosted.all():
+            if not boosted.all() and kind != "feedback":
                 self.tensors[f"{kind}.switch"] = _switch(
                     table.grids["k"], logs[:, 0], boosted, self.attributes["k_range"][1]
                 )
+            unused = {} if kind == "feedback" else optional
             yield TrainingTarget(
-                kind, features, boosts[boosted, place : place + 1], 2 * linear.allowed[:1], "separate", boosted
+                kind,
+                partial(features, unused),
+                boosts[boosted, place : place + 1],
+                2 * linear.allowed[:1],
+                "separate",
+                boosted,
             )
 
     def residuals(self, emulator: Any, table: Table, noise: Floats | None) -> Iterator[Residual]:
         """Yield the relative error of each kind."""
         inside = table.grids["k"] <= emulator.k_range[1] * (1 + 1e-9)
-        k = table.grids["k"][inside]
-        for kind in KINDS:
-            found = row_by_row(table, lambda point, z, kind=kind: emulator(point, k=k, z=z, kind=kind))  # type: ignore[misc]
-            yield Residual(kind, np.abs(np.array(found) / table.outputs[kind][:, inside] - 1), axis="k", grid=k)
+        k, plain = table.grids["k"][inside], replace(table, parameters=without(table.parameters, FEEDBACK))
+        cases = {kind: (kind, kind, table) for kind in KINDS}
+        if emulator.has_feedback:
+            cases |= {"hmcode": ("hmcode", "without_feedback", plain), "feedback": ("hmcode", "hmcode", table)}
+
+        def predict(kind: str, point: dict[str, float], z: float) -> Floats:
+            known = k >= matter.CURVED_FROM * bool(point.get("omk"))
+            return np.ma.array(np.pad(emulator(point, k=k[known], z=z, kind=kind), ((~known).sum(), 0)), mask=~known)
+
+        for name, (kind, output, rows) in cases.items():
+            found = np.ma.stack(row_by_row(rows, partial(predict, kind)))
+            errors = np.abs(found.data / table.outputs[output][:, inside] - 1)
+            yield Residual(name, np.ma.array(errors, mask=found.mask), axis="k", grid=k)

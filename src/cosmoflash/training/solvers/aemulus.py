@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Floats
-from cosmoflash.parameters import DEFAULTS, Reach, amplitude_of, reach_of
+from cosmoflash.parameters import DEFAULTS, FEEDBACK, NEUTRINO_COUNT, Reach, amplitude_of, reach_of
 from cosmoflash.readers.folder import data_file
 
 WAVENUMBERS = np.geomspace(1e-3, 3.9355007545577743, 200)
@@ -42,8 +42,8 @@ def spectra(
     """Return the fifteen spectra in (Mpc/h)³, shape ``(rows, 15, len(k))``. ``z`` may be fast."""
     networks = _networks(weights)
     point: dict[str, Any] = {**slow, **fast}
-    for name in point.keys() - {"logA", "ns", "H0", "w", "ombh2", "omch2", "mnu", "z"}:
-        if reach_of(name) <= Reach.MATTER and np.any(point[name] != DEFAULTS.get(name)):
+    for name in point.keys() - {"logA", "ns", "H0", "w", "ombh2", "omch2", "mnu", "z", FEEDBACK}:
+        if reach_of(name) <= Reach.MATTER and np.any(point[name] != (DEFAULTS | {NEUTRINO_COUNT: 3}).get(name)):
             raise InputError(f"Aemulus-ν does not model {name}.")
     columns = (
         amplitude_of(slow["logA"]),

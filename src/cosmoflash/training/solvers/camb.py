@@ -1,6 +1,7 @@
 """CAMB as a solver for the CMB, the matter spectra and the background."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import camb
@@ -11,6 +12,8 @@ from cosmoflash import parameters
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Floats
 from cosmoflash.cosmology.camb_settings import non_linear_versions
+from cosmoflash.observables.matter import CURVED_FROM
+from cosmoflash.parameters import FEEDBACK, NEUTRINO_COUNT
 from cosmoflash.training.solvers.grids import cmb_multipoles, matter_wavenumbers
 
 _PRIMORDIAL = ("logA", "ns", "nrun", "nrunrun")
@@ -29,20 +32,45 @@ def camb_parameters(point: Mapping[str, float], **settings: Any) -> camb.CAMBpar
         values[target if alias else name] = alias.convert(np, point[name]) if alias and alias.convert else point[name]
     if "logA" in values:
         values["As"] = parameters.amplitude_of(values.pop("logA"))
+    if (count := values.pop(NEUTRINO_COUNT, None)) is not None:
+        settings.setdefault(NEUTRINO_COUNT, int(count))
+        values |= {} if settings[NEUTRINO_COUNT] == count else {NEUTRINO_COUNT: count}
     if twice := values.keys() & settings.keys():
         raise InputError(f"{', '.join(twice)} is both a parameter and a setting of the solver.")
     defaults = {"dark_energy_model": "ppf", "halofit_version": non_linear_versions(settings, values)["hmcode"]}
     return camb.set_params(**values, **defaults | (_TENSORS if (values | settings).get("r") else {}) | settings)
 
 
-def cmb(slow: Mapping[str, float], fast: Mapping[str, Floats], **settings: Any) -> dict[str, Floats]:
-    """Return the lensed ℓ(ℓ+1)C_ℓ/2π in µK², with any tensors, and [ℓ(ℓ+1)]²C_ℓ/2π of the lensing potential."""
+def cmb(
+    slow: Mapping[str, float],
+    fast: Mapping[str, Floats],
+    *,
+    output_lmax: int | None = None,
+    parts: bool = False,
+    **settings: Any,
+) -> dict[str, Floats]:
+    """Return the lensed ℓ(ℓ+1)C_ℓ/2π in µK², with any tensors, and [ℓ(ℓ+1)]²C_ℓ/2π of the lensing potential.
+
+    ``parts`` adds the unlensed scalars and the tensors, each by themselves.
+    """
     if fast:
         raise InputError(f"{', '.join(fast)} cannot be fast for CMB spectra, whose lensing needs a run of its own.")
-    ell = cmb_multipoles(settings["lmax"])
+    ell = cmb_multipoles(min(settings["lmax"], output_lmax or settings["lmax"]))
     results = camb.get_results(camb_parameters(slow, **settings))
-    spectra = dict(zip(("tt", "ee", "bb", "te"), results.get_total_cls(ell[-1], CMB_unit="muK")[ell].T, strict=True))
+    tables = {"": results.get_total_cls(ell[-1], CMB_unit="muK")}
+    if parts:
+        tables["unlensed_"] = results.get_unlensed_scalar_cls(ell[-1], CMB_unit="muK")
+        tables["tensor_"] = np.zeros_like(tables[""])
+        if results.Params.WantTensors:
+            tensors = results.get_tensor_cls(min(ell[-1], results.Params.max_l_tensor), CMB_unit="muK")
+            tables["tensor_"][: len(tensors)] = tensors
+    spectra = {
+        prefix + name: spectrum
+        for prefix, table in tables.items()
+        for name, spectrum in zip(("tt", "ee", "bb", "te"), table[ell].T, strict=True)
+    }
     spectra["pp"] = results.get_lens_potential_cls(ell[-1])[ell, 0]
+    spectra.pop("unlensed_bb", None)
     return {name: spectrum[None] for name, spectrum in spectra.items()} | {"ell": ell.astype(float)}
 
 
@@ -52,9 +80,14 @@ class Transfers:
     def __init__(self, point: Mapping[str, float], redshifts: Sequence[float] | Floats, **settings: Any) -> None:
         self.redshifts = np.unique(np.append(redshifts, 0.0))
         self.versions = non_linear_versions(settings, point)
+        self._point, self._settings = point, settings
         self.results = camb.get_transfer_functions(
             camb_parameters(point, redshifts=self.redshifts[::-1], WantCls=False, **settings)
         )
+
+    @cached_property
+    def _flat(self) -> "Transfers":
+        return Transfers({**self._point, "omk": 0.0}, self.redshifts, **self._settings | {"kmax": 10 * CURVED_FROM})
 
     def index(self, z: Floats | float) -> Any:
         """Return where each redshift stands in this run's increasing list."""
@@ -72,12 +105,25 @@ class Transfers:
             settings.NonLinearModel.halofit_version = self.versions[kind]  # `set_params` would reset the feedback
         self.results.calc_power_spectra()
 
-    def power(self, changes: Mapping[str, float], kind: str, k: Floats) -> Floats:
-        """Return P(k) in (Mpc/h)³, shape ``(n_redshifts, len(k))``."""
+    def _log_power(self, changes: Mapping[str, float], kind: str) -> CubicSpline:
         self.update(changes, kind)
         field = "delta_nonu" if kind == "linear_cb" else "delta_tot"
         camb_k, _, power = self.results.get_linear_matter_power_spectrum(field, field, nonlinear=kind in self.versions)
-        return np.exp(CubicSpline(np.log(camb_k), np.log(power), axis=1)(np.log(k)))
+        return CubicSpline(np.log(camb_k), np.log(power), axis=1)
+
+    def power(self, changes: Mapping[str, float], kind: str, k: Floats) -> Floats:
+        """Return P(k) in (Mpc/h)³, shape ``(n_redshifts, len(k))``.
+
+        With curvature, below `CURVED_FROM` it goes on as in a flat universe, times a ratio that levels off smoothly.
+        """
+        log_power, log_k, end = self._log_power(changes, kind), np.log(k), np.log(CURVED_FROM)
+        result = log_power(np.maximum(log_k, end) if self._point.get("omk") else log_k)
+        if self._point.get("omk") and (below := log_k < end).any():
+            flat = self._flat._log_power(changes, "linear_cb" if kind == "linear_cb" else "linear")
+            depth = end - log_k[below]
+            levelling = 0.5 * (log_power([end], 1) - flat([end], 1)) * np.expm1(-2 * depth)
+            result[:, below] += flat(log_k[below]) - flat([end]) + levelling
+        return np.asarray(np.exp(result))
 
     def growth(self, changes: Mapping[str, float], z: Floats) -> dict[str, Floats]:
         """Return σ8, fσ8, σ8,cb and d ln σ8,cb / d ln a. The run must hold ``stencil(z)``."""
@@ -113,10 +159,17 @@ def _rows(
     return {name: value for name, value in slow.items() if name != "z"} | groups[0][0], z, groups
 
 
-def matter(slow: Mapping[str, float], fast: Mapping[str, Floats], **settings: Any) -> dict[str, Floats]:
-    """Return the four kinds of P(k) in (Mpc/h)³. ``z``, the primordial spectrum and the halo model may be fast."""
+def matter(
+    slow: Mapping[str, float], fast: Mapping[str, Floats], *, parts: bool = False, **settings: Any
+) -> dict[str, Floats]:
+    """Return the four kinds of P(k) in (Mpc/h)³. ``z``, the primordial spectrum and the halo model may be fast.
+
+    ``parts`` adds HMcode without its feedback.
+    """
     point, z, groups = _rows(slow, fast)
-    transfers, k = Transfers(point, z, **settings), matter_wavenumbers()
+    transfers, k = Transfers(point, z, **settings), matter_wavenumbers(settings.get("kmax", 0))
+    if parts and FEEDBACK in point:
+        transfers.versions["without_feedback"] = "mead2020"
     spectra = {kind: np.empty((len(z), len(k))) for kind in ("linear", "linear_cb", *transfers.versions)}
     for changes, rows in groups:
         for kind, table in spectra.items():

@@ -9,7 +9,7 @@ from classy import Class
 
 from cosmoflash.core.portable import Floats
 from cosmoflash.observables.multipoles import SPECTRA, from_ell_factor
-from cosmoflash.parameters import DEFAULTS, names_in
+from cosmoflash.parameters import DEFAULTS, NEUTRINO_COUNT, names_in
 from cosmoflash.training.solvers.grids import cmb_multipoles, matter_wavenumbers
 
 _ONE_MASSIVE = 1.0132  # its share of N_eff, at CLASS's default temperature
@@ -19,8 +19,9 @@ _ONE_MASSIVE = 1.0132  # its share of N_eff, at CLASS's default temperature
 def _computed(point: Mapping[str, float], settings: Mapping[str, Any]) -> Iterator[Any]:
     """Run CLASS. A name that this package does not know goes to it unchanged."""
     values: dict[str, Any] = {names_in("class", name)[0]: value for name, value in point.items()}
-    mnu, w, wa, nnu = (values.pop(name, DEFAULTS[name]) for name in ("mnu", "w", "wa", "nnu"))
-    values |= {"N_ncdm": 1, "m_ncdm": mnu, "N_ur": nnu - _ONE_MASSIVE} if mnu > 0 else {"N_ur": nnu}
+    mnu, w, wa, nnu, count = (values.pop(name, DEFAULTS[name]) for name in ("mnu", "w", "wa", "nnu", NEUTRINO_COUNT))
+    massive = {"N_ncdm": 1, "deg_ncdm": count, "m_ncdm": mnu / count, "N_ur": nnu - count * _ONE_MASSIVE}
+    values |= massive if mnu > 0 else {"N_ur": nnu}
     values |= {"Omega_Lambda": 0, "w0_fld": w, "wa_fld": wa} if (w, wa) != (-1, 0) else {}
     if values.get("r"):
         values["modes"] = "s,t"

@@ -12,12 +12,14 @@ def cmb_multipoles(lmax: int) -> NDArray[np.int64]:
     return np.append(ell[ell < lmax], lmax)
 
 
-def matter_wavenumbers() -> Floats:
+def matter_wavenumbers(highest: float = 20.0) -> Floats:
     """Return the wavenumbers (h/Mpc) that a training set keeps, dense across the acoustic peaks."""
-    return np.r_[
+    k = np.r_[
         np.geomspace(1e-4, 0.03, 70, endpoint=False),
         np.linspace(0.03, 0.45, 140, endpoint=False),
         np.geomspace(0.45, 1, 50, endpoint=False),
         np.geomspace(1, 10, 45, endpoint=False),
         np.geomspace(10, 20, 10),
+        np.geomspace(20, 50, 13)[1:],
     ]
+    return np.asarray(k[k <= max(highest, 20) * (1 + 1e-9)])

@@ -78,7 +78,7 @@ def linear_theory(point: Mapping[str, float], source: str) -> Linear:
             found.angular_diameter_distance(z) * (1 + z) * h / z,
         )
     matter: Any = _load(source)
-    power = matter(cosmology, k=WAVENUMBERS, z=z, kind="linear_cb")
+    power = matter(cosmology, k=WAVENUMBERS, z=z, kind="linear_cb", large_scales="continue")
     found = matter.background(
         {name: value for name, value in cosmology.items() if reach_of(name) == Reach.GEOMETRY or name in COSMOLOGY}, z=z
     )

@@ -126,7 +126,7 @@ def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
     values = _geometry(xp, w, theta, parts)
     around = xp.sqrt(xp.maximum(-expansion.bending(xp, parts, values[_CHISTAR]), 1e-30))
     if w.late:
-        sigma8 = expansion.growth(xp, w.cosmos, theta, expansion.late_features(xp, w.cosmos, theta, parts, 0.0))[0]
+        sigma8 = expansion.sigma8(xp, w.cosmos, theta, parts)
         zrei = xp.exp(evaluate(xp, w.reionization, reionization_features(xp, theta, parts))[0])
         values = xp.concatenate((values, xp.array((theta[LOGA], sigma8, sigma8 * xp.sqrt(values[5] / 0.3), zrei))))
     if len(w.z):

@@ -344,3 +344,9 @@ def _with_amplitude(xp: Namespace, logarithm: Array, power: Array, logA: Array) 
 def growth(xp: Namespace, cosmos: BackgroundModel, theta: Array, features: Array) -> Array:
     """Return the quantities named in `GROWTH`, given `late_features`."""
     return _with_amplitude(xp, evaluate(xp, cosmos.growth, features), xp.array((0.5, 0.5, 0.5, 0.0)), theta[LOGA])
+
+
+@jitable
+def sigma8(xp: Namespace, cosmos: BackgroundModel, theta: Array, parts: Densities) -> Array:
+    """Return σ8 today."""
+    return growth(xp, cosmos, theta, late_features(xp, cosmos, theta, parts, 0.0))[0]

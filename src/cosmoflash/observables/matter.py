@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cosmoflash.core.network import Head, add, curves, read_head, select
-from cosmoflash.core.parameters import Parameter, Signature
+from cosmoflash.core.parameters import Limit, Parameter, Signature
 from cosmoflash.core.portable import Array, Dense, Floats, Namespace, elementwise, jitable
 from cosmoflash.core.prepared import Prepared
 from cosmoflash.core.program import Program
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 KINDS = ("linear", "linear_cb", "halofit", "hmcode")
 PROBES = 3
+STRONGEST = Limit("sigma8", 0.0, 3.0, "the non-linear spectra stop there; lower logA")
 CURVED_FROM = 1e-3
 """The lowest k in h/Mpc with curvature. Larger scales near the radius of curvature, where P(k) loses its meaning."""
 
@@ -30,8 +31,9 @@ CURVED_FROM = 1e-3
 class Power(NamedTuple):
     """One kind of P(k). The first head gives the linear ln(P/r_drag³) − logA in the frame, and others any boosts.
 
-    CAMB's halofit gives no boost at all once σ(R = 0.01 Mpc/h) < 1. ``switch`` is then two wavenumbers, the weights
-    of ln P there, and the value below which their sum means that; and it is empty for the other kinds.
+    CAMB's halofit gives no boost at all once σ(R = 0.01 Mpc/h) < 1. ``switch`` is then some wavenumbers, the weights
+    of P there (or of ln P, with ``switch_in_logs``), and the value below which their sum means that; and it is empty
+    for the other kinds.
     ``probes`` averages the linear curve around a few scales, which tells the boost's network where collapse sets in.
     """
 
@@ -43,14 +45,16 @@ class Power(NamedTuple):
     probes: Dense
     linear_first: bool = True
     """False where one head gives a non-linear spectrum whole."""
+    switch_in_logs: bool = False
 
 
 class Weights(NamedTuple):
-    """A spectrum, and where it is wanted."""
+    """A spectrum, and where it is wanted. With ``limited``, the forward pass derives σ8 too."""
 
     power: Power
     k: Floats
     z: Floats
+    limited: bool
 
 
 @jitable
@@ -97,8 +101,10 @@ def full_curve(xp: Namespace, power: Power, theta: Array, x: Array, r_drag: Arra
     if len(power.heads) == 1:
         return linear
     if len(switch):
-        probe = xp.log(sample(xp, power.frame, linear, switch[:2], r_drag))
-        on = 1.0 * (probe[0] * switch[2] + probe[1] * switch[3] > switch[4])
+        count = len(switch) // 2
+        probe = sample(xp, power.frame, linear, switch[:count], r_drag)
+        probe = xp.log(probe) if power.switch_in_logs else probe
+        on = 1.0 * ((probe * switch[count:-1]).sum() > switch[-1])
     x = boost_features(xp, with_extras(xp, x, theta, power.extras), theta, linear, power.probes)
     for index in range(1, len(power.heads)):
         linear = _boosted(xp, linear, curves(xp, power.heads[index], x), on)
@@ -128,9 +134,13 @@ def _at_redshift(
 @jitable
 def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
     """Return P(k) at each redshift."""
-    parts = expansion.densities(xp, w.power.cosmos, theta)
-    values, _ = xp.each(_at_redshift, (w, theta, parts, r_drag_of(xp, w.power.cosmos, theta, parts)), w.z)
-    return values, expansion.extremes(xp, w.power.cosmos, parts)
+    cosmos = w.power.cosmos
+    parts = expansion.densities(xp, cosmos, theta)
+    values, _ = xp.each(_at_redshift, (w, theta, parts, r_drag_of(xp, cosmos, theta, parts)), w.z)
+    derived = expansion.extremes(xp, cosmos, parts)
+    if w.limited:
+        derived = xp.concatenate((derived, xp.array((expansion.sigma8(xp, cosmos, theta, parts),))))
+    return values, derived
 
 
 def shaper(z: Floats, *tail: int) -> Callable[[Array], Array]:
@@ -177,7 +187,16 @@ class InK(Physical):
         heads = [select(read_head(tensors, "linear"), [int(kind == "linear_cb")])]
         heads += [] if kind.startswith("linear") else [read_head(tensors, kind)]
         switch = tensors.get(f"{kind}.switch", np.empty(0))
-        return Power(self.cosmos, frame, tuple(heads), len(self.extras), switch, probes)
+        return Power(
+            self.cosmos,
+            frame,
+            tuple(heads),
+            len(self.extras),
+            switch,
+            probes,
+            True,
+            self.attributes.get("switch_in_logs", False),
+        )
 
 
 class Matter(InK):
@@ -212,7 +231,10 @@ class Matter(InK):
         options.choice("kind", kind, KINDS)
         k, z = options.grid(k, z, self.k_range, self.z_range)
         shape, power = shaper(z, *k.shape), self.power(kind)
-        program = Program(forward, Weights(power, k.ravel(), z.ravel()), self.history_limits)
+        limited = not kind.startswith("linear") and self.attributes.get("limits_sigma8", False)
+        program = Program(
+            forward, Weights(power, k.ravel(), z.ravel(), limited), self.history_limits + (STRONGEST,) * limited
+        )
         if kind == "hmcode" and self.has_feedback:
             heated = power._replace(heads=(*power.heads, read_head(self.contents.tensors, "feedback")))
             program = replace(

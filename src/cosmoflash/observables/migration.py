@@ -61,6 +61,7 @@ def from_format_1(contents: Contents, background: Tensors) -> Contents:
         for at, count in places if f"{network}.out.bias" in tensors else ():
             tensors |= _ignoring(tensors, network, at, count)
     if "hmcode.basis" in tensors:
+        description["attributes"]["switch_in_logs"] = True
         tensors["probes"] = np.zeros((tensors["linear.basis"].shape[-1], PROBES))
     return Contents(
         description, tensors | {name: tensor for name, tensor in background.items() if name.startswith("damping.")}

@@ -32,13 +32,15 @@ template:
   fixed: {nnu: 3.044}
   fast: [{names: [z], count: 10}, {names: [logA, ns], count: 4}]
 design:
-  whole: {runs: 3000, held_out: 150, seed: 11, widen: 0.01, where: &shear {sigma8: [0.4, 1.4]}}
-  late: {runs: 2000, held_out: 60, seed: 15, widen: 0.01, where: *shear, box: {z: [0, 2]}}
-  edges: {runs: 2000, held_out: 60, method: edges, widen: 0.01, seed: 12, weight: 0.4}
+  whole: {runs: 3000, held_out: 150, fresh: 1, seed: 11, widen: 0.01, where: &shear {sigma8: [0.4, 1.4]}}
+  late: {runs: 2000, held_out: 60, fresh: 1, seed: 15, widen: 0.01, where: *shear, box: {z: [0, 2]}}
+  edges: {runs: 2000, held_out: 60, fresh: 1, method: edges, widen: 0.01, seed: 12, weight: 0.4}
+  strong: {runs: 700, held_out: 40, fresh: 1, seed: 19, weight: 0.7, where: {sigma8: [1.4, 3]}, box: {z: [0, 1.2]}}
   flat: {runs: 1000, seed: 16, widen: 0.01, where: *shear, box: {omk: 0, YHe: null, z: [0, 4]}}
   standard: # flat w0waCDM with mnu
     runs: 2200
     held_out: 100
+    fresh: 1
     seed: 17
     weight: 3
     box:
@@ -47,6 +49,7 @@ design:
   near: # near the data, with every extension
     runs: 1000
     held_out: 50
+    fresh: 1
     seed: 18
     weight: 3
     box:
@@ -61,13 +64,29 @@ design:
        ns: [0.9, 1.02], z: [0, 2.5], nnu: 3.044, omk: 0, nrun: 0, YHe: null, num_massive_neutrinos: 1}
   paper: # Table 1 of DeRose et al. (arXiv:2112.05889)
     held_out: 50
+    fresh: 1
     seed: 14
     box:
       {omch2: [0.08, 0.16], ombh2: [0.019, 0.024], H0: [55, 91], logA: [2, 4], mnu: 0.06, w: -1, wa: 0, ns: 0.967,
        z: [0, 2], nnu: 3.044, omk: 0, nrun: 0, YHe: null, num_massive_neutrinos: 1}
-network: {steps: 60000, batch: 1024, robust: true, labels: 0}
+network: {steps: 40000, batch: 1024, robust: true, labels: 0}
 heads:
-  linear: {layers: [96, 96, 96], components: 47, budget: 0.02, steps: 100000}
-  halofit: {layers: [96, 96, 96], components: 48}
-  hmcode: {layers: [96, 96, 96], components: 64}
-  feedback: {layers: [48, 48], components: 24, steps: 30000}
+  linear: {layers: [96, 96, 96], components: 63, budget: 0.02, steps: 140000}
+  halofit: {layers: [96, 96, 96], components: 48, steps: 60000}
+  hmcode: {layers: [96, 96, 96], components: 64, budget: 0.03, steps: 110000}
+  feedback: {layers: [64, 64, 64], components: 31, steps: 60000}
+target:
+  paper:
+    linear: &linear {68: 2.0e-4, 95: 6.0e-4}
+    linear_cb: *linear
+    halofit: &non_linear {68: 3.0e-4, 95: 1.0e-3}
+    hmcode: *non_linear
+  whole: &whole
+    linear: &wide_linear {68: 3.0e-4, 95: 1.5e-3}
+    linear_cb: *wide_linear
+    halofit: &wide_non_linear {68: 6.0e-4, 95: 3.0e-3}
+    hmcode: *wide_non_linear
+    feedback: *wide_non_linear
+  late: *whole
+  standard: *whole
+  near: *whole

@@ -11,7 +11,9 @@ from scipy.optimize import minimize
 from cosmoflash.core.portable import Array, Floats
 
 MAX_RUNS = 2000
-"""Above this, a network learns from the runs alone."""
+"""Above this, or above a recipe's ``teacher_rows`` if that is more, a network learns from the runs alone."""
+_TUNING_ROWS = 1500
+"""If there are over `MAX_RUNS` rows, this many choose the kernel's parameters."""
 _ITERATIONS = 150
 _ROWS_FOR_A_METRIC = 3
 """The kernel learns a full metric, and not just length scales, once there are this many rows for each entry."""
@@ -82,8 +84,8 @@ def _left_out(hyper: Any, x: Floats, y: Floats, noise: Floats) -> Floats:
     return np.linalg.norm(inverse @ y / jnp.diag(inverse)[:, None], axis=1)
 
 
-def teach(x: Floats, y: Floats, points: Floats) -> tuple[Floats, Floats]:
-    """Return the labels of ``points``, and the size of each row's leave-one-out error. Inputs are standardised."""
+def teach(x: Floats, y: Floats, points: Floats) -> Floats:
+    """Return the labels of ``points``. Inputs are standardised."""
     size, noise = x.shape[1], np.ones(len(x))
     hyper = {
         "scale": np.full(size, -1.5),
@@ -93,11 +95,12 @@ def teach(x: Floats, y: Floats, points: Floats) -> tuple[Floats, Floats]:
         "noise": -16.0,
     }
     with jax.enable_x64(True):
-        hyper = _tune(hyper, x, y, noise)
+        some = np.random.default_rng(0).permutation(len(x))[:_TUNING_ROWS] if len(x) > MAX_RUNS else slice(None)
+        hyper = _tune(hyper, x[some], y[some], noise[some])
         missed = _left_out(hyper, x, y, noise)
         noise[missed > _OUTLIER * np.percentile(missed, 95)] = np.exp(-hyper["noise"]) * 1e-3
-        hyper = _tune(hyper, x, y, noise)
+        hyper = _tune(hyper, x[some], y[some], noise[some])
         weights = jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(_covariance(hyper, x, noise)), y)
         label = jax.jit(lambda chunk: _kernel(hyper, chunk, x) @ weights)
         labels = [np.asarray(label(points[start : start + _CHUNK])) for start in range(0, len(points), _CHUNK)]
-        return np.concatenate(labels), _left_out(hyper, x, y, noise)
+        return np.concatenate(labels)

@@ -73,7 +73,7 @@ def _taught(problem: Problem, x: Floats, y: Floats, points: Floats, most_rows: i
     rows = np.sort(np.random.default_rng(0).permutation(len(x))[:most_rows])
     for group in np.unique(problem.group):
         columns = problem.group == group
-        labels[:, columns] = gaussian_process.teach(x[rows], y[rows][:, columns], x_all)[0]
+        labels[:, columns] = gaussian_process.teach(x[rows], y[rows][:, columns], x_all)
     if len(rows) < len(x):
         labels[: len(x)] = y
     return x_all, labels, np.append(problem.weight, problem.point_weight)

@@ -18,7 +18,7 @@ from cosmoflash.training import compression, gaussian_process, regression
 from cosmoflash.training.dataset import Dataset, Table, require_compatible
 from cosmoflash.training.designs import unlabelled_points
 from cosmoflash.training.effects import require_effects
-from cosmoflash.training.recipe import Recipe, read_recipe
+from cosmoflash.training.recipe import NetworkPlan, Recipe, read_recipe
 from cosmoflash.training.schemes import scheme_for
 from cosmoflash.training.schemes.base import Scheme, TrainingTarget
 from cosmoflash.training.validate import require_use_for_noise, validate_on
@@ -29,13 +29,15 @@ MIN_RUNS = 8
 
 
 def _teacher_points(
-    scheme: Scheme, target: TrainingTarget, rows: Table, labels: int
+    scheme: Scheme, target: TrainingTarget, rows: Table, plan: NetworkPlan
 ) -> tuple[list[Floats], list[Floats]]:
     """Return the features and the weights of points spread over the regions as the runs are."""
     features, weights, regions = [], [], rows.region
-    if labels and len(np.unique(rows.run)) <= gaussian_process.MAX_RUNS:
+    if plan.labels and len(np.unique(rows.run)) <= max(gaussian_process.MAX_RUNS, plan.teacher_rows):
         for name, count in zip(*np.unique(regions, return_counts=True), strict=True):
-            points = unlabelled_points(scheme.recipe, name, scheme.admits_to(name), -(-labels * count // len(regions)))
+            points = unlabelled_points(
+                scheme.recipe, name, scheme.admits_to(name), -(-plan.labels * count // len(regions))
+            )
             features.append(target.features(points))
             weights.append(np.full(len(features[-1]), scheme.recipe.design[name].weight))
     return features, weights
@@ -58,12 +60,14 @@ def _learn(
     else:
         compress = partial(compression.separate, cuts=target.cuts) if target.basis == "separate" else compression.shared
         targets, unit, basis, group, truncation = compress(target.curves, target.allowed, weight, plan)
+        if target.teachers and len(x) > gaussian_process.MAX_RUNS:
+            group = np.where(group < 0, -1, np.ravel(target.teachers)[group])
         if target.further_basis is not None:
             basis = np.vstack([basis, target.further_basis])
             after = ((0, 0), (0, len(target.further_basis)))
             targets, group = np.pad(targets, ((0, 0), *after)), np.pad(group, after)
         tensors = {"basis": basis.astype(np.float32), "truncation": truncation.astype(np.float32)}
-    points, weights = _teacher_points(scheme, target, rows, plan.labels)
+    points, weights = _teacher_points(scheme, target, rows, plan)
     problem = regression.Problem(
         x,
         targets.reshape(len(x), -1),

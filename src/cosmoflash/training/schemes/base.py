@@ -40,6 +40,8 @@ class TrainingTarget:
         The rows of the table that ``curves`` describes.
     cuts
         The points at which separate bases start afresh.
+    teachers
+        For each curve and band, the teacher that it shares with others when there are so many runs that each is slow.
     further_basis
         Rows to append to a shared basis, whose coefficients the network leaves at zero.
     """
@@ -52,6 +54,7 @@ class TrainingTarget:
     rows: Any = ...
     cuts: tuple[int, ...] = ()
     further_basis: Floats | None = None
+    teachers: tuple[tuple[int, ...], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -238,7 +241,7 @@ class PhysicalScheme(Scheme):
         def number(xp: Namespace, theta: Array, z: Array) -> Array:
             parts = expansion.densities(xp, cosmos, theta)
             if name == "sigma8":
-                return expansion.growth(xp, cosmos, theta, expansion.late_features(xp, cosmos, theta, parts, 0.0))[0]
+                return expansion.sigma8(xp, cosmos, theta, parts)
             distance = expansion.radial_distance_to_recombination(xp, cosmos, parts)
             return expansion.acoustic_angle(xp, parts, expansion.early(xp, cosmos, theta, parts), distance, 0)
 

@@ -212,13 +212,16 @@ class CMBScheme(PhysicalScheme):
         reached = (places < cmb.frame_position(np, where[0][-1], where[1][-1], angles)[:, None] + 1).mean(axis=0)
         ell = warp.multipoles(places)
         allowed = _ALLOWED[name](ell) * tighter_for_covariance(self.recipe, table, ell)[: logs.shape[1]]
+        cuts = tuple(cut for cut in _CUTS if cut < used - 64)
+        bands = range(len(cuts) + 1)
         return TrainingTarget(
             name,
             lambda columns: self.features(columns | unused),
             curves,
             allowed / (reached + 0.01) ** 2,
             "separate",
-            cuts=tuple(cut for cut in _CUTS if cut < used - 64),
+            cuts=cuts,
+            teachers=(tuple(bands),) * 3 + ((len(bands),) * len(bands),) * (logs.shape[1] - 3),
         )
 
     def targets(self, table: Table) -> Iterator[TrainingTarget]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import make_interp_spline
+from scipy.optimize import minimize
+from scipy.special import expit, log_expit
 
 from cosmoflash.core.network import read_head, select
 from cosmoflash.core.portable import Array, Dense, Floats, Namespace
@@ -29,6 +31,7 @@ from cosmoflash.training.schemes.base import (
 
 _R_DRAG_MARGIN = 1.06
 _PROBED_SCALES = np.array([8.0, 70.0, 600.0])  # in k r_drag
+_ALWAYS_WEAK_ENOUGH = 4.0  # in logA
 _CORNERS_OF = ("ombh2", "omch2", "H0", "nnu")
 
 
@@ -60,22 +63,42 @@ def into_frame(warp: Frame, size: int, k: Floats, r_drags: Floats, values: Float
     return result
 
 
-def _switch(k: Floats, log_power: Floats, boosted: NDArray[np.bool_], highest: float) -> Floats:
-    """Return the sum of ln P at two wavenumbers that best tells which rows have a boost; see `matter.Power`."""
-    places = np.searchsorted(k, np.array([0.4, 0.99]) * highest) - 1
+def _switch(k: Floats, power: Floats, boosted: NDArray[np.bool_], highest: float) -> Floats:
+    """Return the sum of P at a few wavenumbers that best tells which rows have a boost; see `matter.Power`."""
+    places = np.searchsorted(k, np.geomspace(4e-4, 0.99, 10) * highest) - 1
+    squares = power[:, places] * k[places] ** 3 / (2 * np.pi**2)
+    near = np.argsort(np.abs(np.log(squares.sum(axis=1))))[: max(len(squares) // 4, 200)]  # where σ is about 1
+    x = np.c_[squares[near], np.ones(len(near))] * np.where(boosted[near], 1, -1)[:, None]
 
-    def errors_and_switch(slope: float) -> tuple[int, list[float]]:
-        score = log_power[:, places] @ [-slope, 1 + slope]
-        threshold = np.quantile(score, 1 - boosted.mean())
-        return ((score > threshold) != boosted).sum(), [*k[places], -slope, 1 + slope, threshold]
+    def logistic_loss(weights: Floats) -> tuple[float, Floats]:
+        return -log_expit(x @ weights).sum() + 1e-6 * weights @ weights, 2e-6 * weights - expit(-x @ weights) @ x
 
-    return np.array(min(map(errors_and_switch, np.linspace(-4, 4, 161)))[1])
+    fit = minimize(logistic_loss, np.zeros(x.shape[1]), jac=True, method="BFGS").x
+    return np.r_[k[places], fit[:-1] * k[places] ** 3 / (2 * np.pi**2), -fit[-1]]
 
 
 class MatterScheme(PhysicalScheme):
     """Three networks, and a fourth for feedback that may be left out."""
 
     k_range = (1e-4, 50.0)
+
+    @cached_property
+    def _sigma8(self) -> Callable[[Columns], Floats]:
+        return self.derived("sigma8")
+
+    @property
+    def _limits_sigma8(self) -> bool:
+        """Whether the box reaches so high an amplitude. Galaxy models have a limit of their own."""
+        return self.recipe.model == "matter" and self.recipe.parameters.get("logA", (0, 0))[1] > _ALWAYS_WEAK_ENOUGH
+
+    def admits(self, points: Columns, widened: bool) -> NDArray[np.bool_]:
+        """Return which points obey the limits on the expansion history and on σ8."""
+        inside = super().admits(points, widened)
+        return (
+            inside & (self._sigma8(points) <= matter.STRONGEST.high * (1 + 0.1 * widened))
+            if self._limits_sigma8
+            else inside
+        )
 
     def of_state(self, function: Callable[..., Array]) -> Callable[[Columns], Floats]:
         """Turn ``function(xp, theta, densities, late features, z)`` into one of columns of parameters."""
@@ -147,6 +170,7 @@ class MatterScheme(PhysicalScheme):
     def targets(self, table: Table) -> Iterator[TrainingTarget]:
         """Yield what each network learns."""
         require_outputs(table, "k", *KINDS)
+        self.attributes["limits_sigma8"] = self._limits_sigma8
         kinds = {kind: table.outputs[kind] for kind in KINDS}
         if "without_feedback" in table.outputs:
             kinds |= {"hmcode": table.outputs["without_feedback"], "feedback": kinds["hmcode"]}
@@ -164,9 +188,7 @@ class MatterScheme(PhysicalScheme):
         for place, kind in enumerate(list(kinds)[2:]):
             boosted = np.abs(logs[:, 2 + place]).max(axis=1) > 1e-6
             if not boosted.all() and kind != "feedback":
-                self.tensors[f"{kind}.switch"] = _switch(
-                    table.grids["k"], logs[:, 0], boosted, self.attributes["k_range"][1]
-                )
+                self.tensors[f"{kind}.switch"] = _switch(k, kinds["linear"], boosted, self.attributes["k_range"][1])
             unused = {} if kind == "feedback" else optional
             yield TrainingTarget(
                 kind,

@@ -40,10 +40,11 @@ def main(folder: Path, choices: list[str]) -> None:
     """Print the 99th percentile of the error in TT, TE and EE at ℓ = 30 to 5000."""
     runs = reference_runs("wide")
     shipped = read_recipe("cmb")
+    box = {name: shipped.design["standard"].box.get(name, shipped.parameters[name]) for name in runs.parameters}
     noise = np.loadtxt(data_file("noise_s4/s4wide_ilc_residuals.dat"))
 
     def error(choice: str, size: int) -> str:
-        recipe = Recipe.model_validate({"solver": shipped.solver, "parameters": shipped.parameters} | CHOICES[choice])
+        recipe = Recipe.model_validate({"solver": shipped.solver, "parameters": box} | CHOICES[choice])
         report = validate_on(fit_table(recipe, runs[:size], folder), runs[max(SIZES) :], noise=noise)
         return f"{report.accuracy['whole']['tt+te+ee 30-5000']['99']:.2g}σ"
 

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from hypothesis import strategies as st
 
 import cosmoflash as cf
 
@@ -14,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 DATA = Path(__file__).parent / "data"
 PLANCK = {"H0": 67.36, "ombh2": 0.02237, "omch2": 0.12, "logA": 3.044, "ns": 0.9649, "tau": 0.0544}
 UNUSUAL = PLANCK | {"H0": 64.0, "omch2": 0.125, "mnu": 0.25, "w": -0.75, "wa": -0.6}
+EXTENDED = UNUSUAL | {"omk": -0.04, "nrun": 0.02, "YHe": 0.28, "nnu": 2.6, "num_massive_neutrinos": 3, "mnu": 0.6}
 LRG = PLANCK | {"b1": 1.0, "b2": 0.5, "bs": -0.4}
 K = [0.21, 0.02, 0.1]
 OPTIONS = {
@@ -28,6 +30,16 @@ OPTIONS = {
 
 load = cache(cf.load)
 needs_data = pytest.mark.skipif(not os.environ.get("COSMOFLASH_DATA"), reason="COSMOFLASH_DATA is not set")
+
+
+def points_in(model):
+    """Return a strategy for points in a model's box, with or without each optional parameter."""
+    values = {
+        name: st.sampled_from([own.low, own.high]) if own.ends_only else st.floats(own.low, own.high)
+        for name, own in load(model).parameters.items()
+    }
+    optional = {name: values.pop(name) for name, own in load(model).parameters.items() if own.default is not None}
+    return st.fixed_dictionaries(values, optional=optional)
 
 
 def without(point, *names):

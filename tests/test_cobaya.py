@@ -1,9 +1,14 @@
+import gzip
 import logging
+import os
+import shutil
 from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pytest
 from cobaya import run
+from cobaya.cosmo_input import create_input, input_database
 from cobaya.log import LoggedError
 from cobaya.model import get_model
 from support import PLANCK, ROOT, UNUSUAL, load, needs_data, without
@@ -42,6 +47,7 @@ REQUESTS = [
     },
     {
         "Cl": {"ee": 2000},
+        "unlensed_Cl": {"tt": 1500},
         "Pk_interpolator": {"z": Z, "k_max": 2, "nonlinear": False, "vars_pairs": [["delta_nonu", "delta_nonu"]]},
     },
     {
@@ -59,20 +65,25 @@ def model_of(theory, params, requests=(), likelihood=None):
 
 
 @pytest.mark.quick
-def test_every_quantity_matches_cobayas_camb():
-    params = without(UNUSUAL, "H0", "logA") | {"cosmomc_theta": 0.01042, "As": 2.1e-9} | dict.fromkeys(DERIVED)
+@pytest.mark.parametrize(
+    "extensions", [{}, {"omk": -0.01, "nrun": 0.01, "YHe": 0.27, "Alens": 1.2, "r": 0.1, "mnu": 0.4}]
+)
+def test_every_quantity_matches_cobayas_camb(extensions):
+    params = (
+        without(UNUSUAL, "H0", "logA") | {"cosmomc_theta": 0.01042, "As": 2.1e-9} | dict.fromkeys(DERIVED) | extensions
+    )
     settings = {
         "dark_energy_model": "ppf",
         "lens_potential_accuracy": 4,
         "lens_output_margin": 1500,
         "lAccuracyBoost": 1.5,
         "kmax": 10,
-    }
+    } | ({"num_massive_neutrinos": 3, "halofit_version": "mead2020"} if extensions else {})
     models = [model_of({name: {"extra_args": settings}}, params, REQUESTS) for name in (OURS, "camb")]
     found, truth = (model.logposterior({}, as_dict=True)["derived"] for model in models)
-    for name in DERIVED:
+    for name in set(DERIVED) - extensions.keys():
         assert found[name] == pytest.approx(
-            truth[name], rel={"DH": 6e-3, "zrei": 1e-3, "sigma8": 1e-3, "kd": 2e-3, "thetad": 2e-3}.get(name, 1e-4)
+            truth[name], rel={"DH": 6e-3, "zrei": 1e-3, "sigma8": 1e-3, "kd": 2e-4, "thetad": 2e-4}.get(name, 1e-4)
         ), name
     ours, theirs = (model.provider for model in models)
     for options in ({}, {"ell_factor": True, "units": "muK2"}, {"units": "1"}, {"units": "K2"}, {"units": "FIRASK2"}):
@@ -82,6 +93,8 @@ def test_every_quantity_matches_cobayas_camb():
                 theirs.get_Cl(**options)[name][30:1500],
                 rtol=0.01 if name == "bb" else 2.5e-3,
             )
+    for name in ("tt", "ee"):
+        np.testing.assert_allclose(*(own.get_unlensed_Cl()[name][30:1500] for own in (ours, theirs)), rtol=6e-3)
     for name, tolerance in {
         "Hubble": 1e-4,
         "angular_diameter_distance": 1e-4,
@@ -102,15 +115,89 @@ def test_every_quantity_matches_cobayas_camb():
     [
         ({"Cl": {"tt": 20_000}}, "lmax"),
         ({"Cl": {"pt": 100}}, "no pt"),
-        ({"Pk_grid": {"z": [5], "k_max": 1}}, "z=5"),
+        ({"Pk_grid": {"z": [7], "k_max": 1}}, "z=7"),
         ({"Pk_grid": {"z": [0], "k_max": 50}}, "k_max"),
-        ({"fsigma8": {"z": [4]}}, "up to z = 3"),
+        ({"fsigma8": {"z": [7]}}, "up to z = 6"),
         ({"sigma_R": {"z": [0], "R": [8]}}, "not emulated"),
     ],
 )
 def test_a_request_that_cannot_be_met_fails_at_start_up(requests, message):
     with pytest.raises(LoggedError, match=message):
         model_of({OURS: None}, PLANCK, [requests])
+
+
+def like_a_data_set(name):
+    """Return a likelihood with the needs of one of Cobaya's, whose data are not at hand."""
+    z = {"z": np.linspace(0, 3.5, 20)}
+    needs = {
+        "planck_2018_lensing.CMBMarged": {"Cl": {"pp": 2500}},
+        "des_y1": {"Pk_interpolator": z | {"k_max": 15, "nonlinear": True}, "comoving_radial_distance": z, "Hubble": z},
+        "bao": {"angular_diameter_distance": z, "Hubble": z, "fsigma8": z, "rdrag": None},
+        "sn": {"angular_diameter_distance": z},
+        "": {"Cl": dict.fromkeys(("tt", "te", "ee", "bb", "pp"), 2508)},
+    }
+    return {"external": lambda _self: 0.0, "requires": next(own for key, own in needs.items() if name.startswith(key))}
+
+
+PRESETS = [{"preset": name} for name, own in input_database.preset.items() if own.get("theory") == "camb"] + [
+    {"preset": "planck_2018_DES_BAO_SN_camb", block: choice}
+    for block in ("primordial", "geometry", "hubble", "neutrinos", "dark_energy", "bbn", "reionization")
+    for choice in getattr(input_database, block)
+    if choice not in ("SFSR_runrun", "irrelevant")  # a second running, and no tau
+]
+
+
+@pytest.mark.parametrize("choices", PRESETS, ids=lambda choices: "+".join(choices.values()))
+def test_the_presets_of_cobayas_generator_run_with_only_the_theorys_name_changed(choices):
+    info = create_input(**without(input_database.preset[choices["preset"]] | choices, "preset", "desc"))
+    likelihoods = {f"l{place}": like_a_data_set(name) for place, name in enumerate(info["likelihood"])}
+    model = model_of({OURS: info["theory"]["camb"]}, info["params"], likelihood=likelihoods)
+    centres = {
+        name: own["ref"]["loc"] for name, own in info["params"].items() if isinstance(own, dict) and "prior" in own
+    }
+    found = model.logposterior(centres, as_dict=True)
+    assert np.isfinite(found["logpost"]) and np.isfinite(list(found["derived"].values())).all()
+
+
+@needs_data
+def test_cobayas_des_likelihood_has_the_chi_squared_that_it_has_with_camb(tmp_path):
+    folder = shutil.copytree(
+        Path(os.environ["COSMOFLASH_DATA"]) / "des_y1_3x2pt/cobaya",
+        tmp_path / "data/des_data",
+        copy_function=shutil.copyfile,
+    )
+    folder.chmod(0o755)
+    (folder / "DES_1YR_final_cov.dat").write_bytes(gzip.decompress((folder / "DES_1YR_final_cov.dat.gz").read_bytes()))
+    (folder / "version.dat").write_text("v1.0")
+    point = {"ombh2": 0.02225203, "omch2": 0.1198657, "H0": 67.25, "As": 1e-10 * np.exp(3.0929), "ns": 0.9647522}
+    point |= {"nnu": 3.046, "DES_AIA": 1.0, "DES_alphaIA": 1.0}
+    nuisances = {
+        "b": (1.45, 1.55, 1.65, 1.8, 2.0),
+        "DzS": (0.002, -0.015, 0.007, -0.018),
+        "m": (0.012,) * 4,
+        "DzL": (0.002, 0.001, 0.003, 0, 0),
+    }
+    point |= {
+        f"DES_{kind}{place}": value for kind, values in nuisances.items() for place, value in enumerate(values, 1)
+    }
+    theory = {OURS: {"extra_args": {"halofit_version": "takahashi"}}}
+    model = get_model(
+        {"theory": theory, "likelihood": {"des_y1.joint": None}, "params": point, "packages_path": str(tmp_path)}
+    )
+    assert -2 * model.loglike({}, return_derived=False) == pytest.approx(572.284, abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("version", "given", "heating"),
+    [("mead2020_feedback", {}, 7.8), ("mead2020_feedback", {"HMCode_logT_AGN": 8.1}, 8.1)],
+)
+def test_feedback_follows_the_halofit_version_and_leaves_the_cmb_alone(version, given, heating):
+    requests = [{"Pk_grid": {"z": [0.2], "k_max": 3}, "Cl": {"tt": 100}}]
+    model = model_of({OURS: {"extra_args": {"halofit_version": version}}}, PLANCK | given, requests)
+    model.logposterior({})
+    (k, _, power), h = model.provider.get_Pk_grid(), PLANCK["H0"] / 100
+    expected = load("matter")(PLANCK | {"HMCode_logT_AGN": heating}, k=k / h, z=0.2, kind="hmcode")
+    np.testing.assert_allclose(power[0] * h**3, expected, rtol=1e-8)
 
 
 def test_points_outside_the_box_are_rejected_and_counted(caplog):
@@ -153,6 +240,9 @@ def test_our_galaxy_likelihoods_work_beside_our_theory():
     [
         ({"halofit_version": "takahashi"}, {}, "halofit_version = takahashi is not what the cmb emulator"),
         ({"pivot_scalar": 0.002}, {}, "pivot_scalar"),
+        ({"num_massive_neutrinos": 2}, {}, "1 or 3"),
+        ({}, {"HMCode_logT_AGN": 7.8}, "HMCode_logT_AGN"),
+        ({"halofit_version": "mead2020"}, {"HMCode_logT_AGN": 7.8}, "has no effect with halofit_version"),
         ({"neutrino_hierarchy": "normal"}, {}, "neutrino_hierarchy"),
         ({"TCMB": 2.8}, {}, "TCMB=2.8 is not modelled"),
         ({}, {"TCMB": {"prior": {"min": 2, "max": 3}}}, "TCMB is not modelled"),

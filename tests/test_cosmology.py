@@ -12,6 +12,7 @@ from support import OPTIONS, PLANCK, UNUSUAL, K, command, load, without
 
 import cosmoflash as cf
 from cosmoflash.inference import ACTDR6, Angular, Posterior, from_function, normal, read_analysis, sample, uniform
+from cosmoflash.parameters import Reach
 
 Z = np.array([0.1, 0.5, 1.0, 1.5])
 RATE = load("background")(PLANCK, z=Z)["hubble"]
@@ -150,8 +151,12 @@ def test_every_part_of_a_fit_has_the_same_background():
     posterior = Posterior(hybrid + clocks, {"mnu": 0.45})
     cosmology = posterior.cosmology(posterior.typical())
     point = {name: cosmology[name] for name in (*without(PLANCK, "tau"), "mnu")}
-    assert cosmology["sigma8"] == pytest.approx(load("background-3nu")(point)["sigma8"], rel=1e-9)
-    with pytest.raises(cf.InputError, match="number of massive neutrinos"):
-        Posterior(hybrid + ACTDR6())
+    assert cosmology["sigma8"] == pytest.approx(
+        load("background")(point | {"num_massive_neutrinos": 3})["sigma8"], rel=1e-9
+    )
+    both = Posterior(hybrid + ACTDR6())
+    assert both.cosmology(both.typical()).inputs("cmb", Reach.CMB)["num_massive_neutrinos"] == 3
+    with pytest.raises(cf.InputError, match="holds num_massive_neutrinos at 3"):
+        Posterior(hybrid + ACTDR6(), {"num_massive_neutrinos": 1})
     with pytest.raises(cf.InputError, match="none of the likelihoods uses"):
         Posterior(ACTDR6(), emulators={"matter": "matter"})

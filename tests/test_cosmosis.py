@@ -7,7 +7,7 @@ from pathlib import Path
 import camb
 import numpy as np
 import pytest
-from support import PLANCK, ROOT, DataBlock, load
+from support import PLANCK, ROOT, DataBlock, load, without
 
 import cosmoflash as cf
 from cosmoflash.cosmosis import cosmoflash_interface as module
@@ -84,12 +84,12 @@ def test_the_sections_follow_the_camb_modules_conventions(tmp_path):
     numbers = dict(line.split(" = ") for line in (tmp_path / "distances/values.txt").read_text().splitlines())
     assert float(numbers["chistar"]) == pytest.approx(truth.conformal_time(0) - truth.tau_maxvis, rel=1e-4)
     for name, value in truth.get_derived_params().items():
-        assert float(numbers[name.lower()]) == pytest.approx(value, rel=2e-3 if name in ("kd", "thetad") else 1e-4)
+        assert float(numbers[name.lower()]) == pytest.approx(value, rel=2e-4 if name in ("kd", "thetad") else 1e-4)
 
 
 @needs_cosmosis
 def test_an_option_beyond_the_emulators_stops_the_pipeline(tmp_path):
-    done = pipeline(tmp_path, "cosmoflash.zmax=4.0")
+    done = pipeline(tmp_path, "cosmoflash.zmax=7.0")
     assert done.returncode != 0 and "z=" in done.stdout + done.stderr
 
 
@@ -121,6 +121,28 @@ def test_inputs_have_the_camb_modules_order_of_precedence():
     point = {name: block["cosmological_parameters", key] for name, key in {"H0": "hubble", "As": "a_s"}.items()}
     found = load("background")(point | {name: PLANCK[name] for name in ("ombh2", "omch2", "ns")})
     assert (found["cosmomc_theta"], found["sigma8"]) == pytest.approx((0.0103, 0.7))
+
+
+def test_stock_values_and_the_extensions_take_effect():
+    values = {"nnu": 3.046, "yhe": 0.245341, "num_massive_neutrinos": 3, "mnu": 0.2, "omega_k": 0.02, "a_lens": 1.1}
+    options = {"halofit_version": "mead2020_feedback", "zmax": 5.0, "kmax": 50.0, "lmax": 500}
+    block = executed(options, values, halo_model_parameters={"logt_agn": 8.0})
+    point = (
+        without(PLANCK, "logA")
+        | {"As": 2.1e-9, "YHe": 0.245341, "omk": 0.02}
+        | without(values, "yhe", "omega_k", "a_lens")
+    )
+    np.testing.assert_allclose(
+        block["cmb_cl", "tt"], load("cmb")(point | {"Alens": 1.1}, lmax=500, ell_factor=True)["tt"][2:]
+    )
+    k, z = block["matter_power_nl", "k_h"], block["matter_power_nl", "z"]
+    expected = load("matter")(point | {"HMCode_logT_AGN": 8.0}, k=k[k > 1e-3], z=z, kind="hmcode")
+    np.testing.assert_allclose(block["matter_power_nl", "p_k"][:, k > 1e-3], expected)
+    truth = camb.get_background(camb_parameters(point))
+    np.testing.assert_allclose(
+        block["distances", "d_l"][1:], truth.luminosity_distance(block["distances", "z"][1:]), rtol=1e-4
+    )
+    assert block["cosmological_parameters", "omega_lambda"] == pytest.approx(truth.omega_de, abs=2e-4)
 
 
 def test_the_grids_follow_the_camb_modules_options():

@@ -1,14 +1,16 @@
 """Stored formats stay readable, and damaged files get a one-line error."""
 
+import json
 import shutil
 import sqlite3
 
+import camb
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
-from support import DATA, PLANCK, ROOT, load
+from support import DATA, PLANCK, ROOT, load, without
 
 import cosmoflash as cf
 from cosmoflash.core.files import replacing
@@ -18,6 +20,7 @@ from cosmoflash.inference.fit import fit
 from cosmoflash.inference.results.folder import fit_folder
 from cosmoflash.training.dataset import Dataset
 from cosmoflash.training.recipe import read_recipe
+from cosmoflash.training.solvers.camb import camb_parameters
 
 FIRST = DATA / "format-1"
 
@@ -35,6 +38,25 @@ def test_format_1_still_opens():
     chains = Chains.load(FIRST / "fit")
     assert chains["x"].shape == (2, 50) and chains.statistics["x"]["mean"] == pytest.approx(
         chains.facts["parameters"]["x"]["mean"]
+    )
+
+
+@pytest.mark.parametrize("model", ["cmb", "matter", "recon", "heft"])
+def test_a_physical_model_of_format_1_gives_what_it_gave_then(model, tmp_path):
+    """The first two were trained with omk, r, nrun or feedback as plain inputs, and `cmb` with three cool neutrinos."""
+    case = json.loads((FIRST / "results.json").read_text())[model]
+    cf.load(FIRST / f"{model}.safetensors").save(tmp_path / "again.safetensors")
+    for path in (FIRST / f"{model}.safetensors", tmp_path / "again.safetensors"):
+        found = cf.load(path)(case["point"], **case["options"])
+        found = np.array(list(without(found, "ell").values())) if isinstance(found, dict) else found
+        np.testing.assert_allclose(found[..., :: 13 if model == "cmb" else 1].ravel(), case["values"], rtol=1e-9)
+
+
+def test_format_2_still_opens():
+    found = cf.load(DATA / "format-2/background.safetensors")(PLANCK | {"omk": -0.02, "YHe": 0.26})
+    assert found["DAstar"] == pytest.approx(
+        camb.get_background(camb_parameters(PLANCK | {"omk": -0.02, "YHe": 0.26})).get_derived_params()["DAstar"],
+        rel=1e-4,
     )
 
 
@@ -66,7 +88,7 @@ def test_a_damaged_file_reads_or_gives_one_line(sample, data, tmp_path):
 
 
 def test_newer_formats_ask_for_an_upgrade(tmp_path):
-    save_file({"x": np.zeros(1)}, tmp_path / "new.safetensors", {"cosmoflash_format": "2"})
+    save_file({"x": np.zeros(1)}, tmp_path / "new.safetensors", {"cosmoflash_format": "3"})
     (tmp_path / "new.yaml").write_text("format: 2")
     shutil.copy(FIRST / "runs/runs.sqlite", tmp_path)
     sqlite3.connect(tmp_path / "runs.sqlite").execute("PRAGMA user_version = 2").connection.close()

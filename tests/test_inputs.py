@@ -19,6 +19,7 @@ from cosmoflash.cli import app
 from cosmoflash.cosmosis import cosmoflash_interface as cosmosis
 from cosmoflash.inference import ACTDR6, Posterior, uniform
 from cosmoflash.observables.inputs import TRACER_NAMES
+from cosmoflash.parameters import FEEDBACK, NEUTRINO_COUNT
 from cosmoflash.training.solvers import find_solver
 
 CMB_ONLY = {"tau", "tau_reio", "r", "Alens"}
@@ -30,7 +31,7 @@ def changed(point, name, share):
     """Return a point with a name at its typical value, and one with it a little above that."""
     value = 0.7 if name == "f" else TRACER_NAMES.get(name, parameters.typical_value(name))
     rest = without(point, parameters.target_of(name))
-    return rest | {name: value}, rest | {name: value + share * STEPS.get(name, 0.01)}
+    return rest | {name: value}, rest | {name: 3.0 if name == NEUTRINO_COUNT else value + share * STEPS.get(name, 0.01)}
 
 
 def takes_effect_or_is_refused(way_in, name, share, point=PLANCK):
@@ -94,7 +95,7 @@ SHARES = st.floats(0.1, 1)
 def test_each_parameter_of_an_emulator(model, share):
     names = parameters.NAMES | (TRACER_NAMES.keys() if model in GALAXY_MODELS else set())
     cannot_matter = set() if model == "cmb" else CMB_ONLY - ({"tau", "tau_reio"} if model == "background" else set())
-    for name in sorted(names - cannot_matter):
+    for name in sorted(names - cannot_matter - {FEEDBACK * (model != "cmb")}):  # it acts on HMcode alone
         assert takes_effect_or_is_refused(lambda point: flat(load(model)(point, **OPTIONS[model])), name, share), name
 
 
@@ -103,7 +104,8 @@ def test_each_parameter_of_an_emulator(model, share):
 @given(share=SHARES)
 def test_each_parameter_of_each_way_in(way_in, share):
     in_cosmosis = {*parameters.TABLE, "h", "As", "sigma8", "cosmomc_theta"}
-    for name in sorted(in_cosmosis if way_in == "CosmoSIS" else parameters.NAMES):
+    for_other_methods = {FEEDBACK * (way_in == "Cosmology")}
+    for name in sorted(in_cosmosis - {FEEDBACK} if way_in == "CosmoSIS" else parameters.NAMES - for_other_methods):
         assert takes_effect_or_is_refused(WAYS_IN[way_in], name, share), name
 
 

@@ -234,7 +234,7 @@ NARROW = {"omch2": [0.115, 0.125], "z": [0.5, 0.6]}
 def test_each_shipped_recipe_trains_in_a_narrow_box(model, output, limit, tmp_path):
     varied = NARROW | ({"f": [0.74, 0.82]} if model in ("rsd", "recon") else {})
     point = PLANCK | {"mnu": 0.06, "w": -1, "wa": 0, "nnu": 3.044}
-    fixed = {name: point[name] for name in load(model).recipe["parameters"] if name not in varied}
+    fixed = {name: point[name] for name in load(model).recipe["parameters"] if name in point.keys() - varied.keys()}
     recipe = {"extends": model, "parameters": varied, "fixed": fixed, "design": {"whole": {"runs": 10, "held_out": 1}}}
     recipe |= {"fast": [{"names": ["z"], "count": 3}] * (model in ("background", "matter", "heft")), "target": 1.0}
     (tmp_path / "own.yaml").write_text(yaml.safe_dump(recipe | {"network": {"layers": [8], "steps": 200, "labels": 0}}))

@@ -125,14 +125,14 @@ def at_knots(xp: Namespace, w: Knots, theta: Array) -> tuple[Array, Array]:
     spectra = _part_at_knots(xp, w.parts[0], theta, x, where)
     for index in range(1, len(w.parts)):
         spectra = add(xp, spectra, _part_at_knots(xp, w.parts[index], theta, x, where))
-    return spectra, xp.concatenate((x[:1], expansion.extremes(xp, w.cosmos, expansion.densities(xp, w.cosmos, theta))))
+    return spectra, xp.concatenate((expansion.extremes(xp, w.cosmos, expansion.densities(xp, w.cosmos, theta)), x[:1]))
 
 
 @jitable
 def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
     """Return the spectra at every multipole."""
     knots, derived = at_knots(xp, w.knots, theta)
-    stretch = xp.searchsorted(w.edges, derived[0])
+    stretch = xp.searchsorted(w.edges, derived[-1])
     return xp.dot(add(xp, xp.dot_with(knots, w.refine, stretch), xp.asarray(w.offset)[stretch]), w.matrix), derived
 
 
@@ -177,7 +177,7 @@ class CMB(Physical):
 
     def _programs(self, run: Forward, w: Weights, chosen: Callable[[Weights], Any]) -> Program:
         """Return the program that takes the ``chosen`` weights, with another one that adds the tensors."""
-        program = Program(run, chosen(w), (ANGLE, *self.history_limits))
+        program = Program(run, chosen(w), (*self.history_limits, ANGLE))
         if "tensors.basis" not in self.contents.tensors:
             return program
         knots, rows = w.knots, w.offset.shape[1]

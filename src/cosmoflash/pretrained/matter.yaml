@@ -74,7 +74,7 @@ heads:
   linear: {layers: [96, 96, 96], components: 63, budget: 0.02, steps: 140000}
   halofit: {layers: [96, 96, 96], components: 48, steps: 60000}
   hmcode: {layers: [96, 96, 96], components: 64, budget: 0.03, steps: 110000}
-  feedback: {layers: [64, 64, 64], components: 31, steps: 60000}
+  feedback: {layers: [96, 96, 96], components: 31, steps: 100000}
 target:
   paper:
     linear: &linear {68: 2.0e-4, 95: 6.0e-4}

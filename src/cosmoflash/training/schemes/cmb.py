@@ -139,7 +139,8 @@ def _refinement(
         design = np.c_[knots[:, spectrum, near], np.full(len(knots), offset)] * row_weight[:, None]
         noise = np.diag(np.append(0.1 * np.linalg.norm(size[:, spectrum, near] * row_weight[:, None], axis=0), 0))
         target = np.append(coefficients[:, spectrum, place] * row_weight, np.zeros(_TAPS + 1))
-        result[spectrum, place] = np.linalg.lstsq(np.vstack([design, noise]), target)[0]
+        unit = np.maximum(np.linalg.norm(design, axis=0), 1.0)  # or the offset's column would swamp those of φφ
+        result[spectrum, place] = np.linalg.lstsq(np.vstack([design, noise]) / unit, target)[0] / unit
     return result
 
 

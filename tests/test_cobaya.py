@@ -72,6 +72,7 @@ def test_every_quantity_matches_cobayas_camb(extensions):
     params = (
         without(UNUSUAL, "H0", "logA") | {"cosmomc_theta": 0.01042, "As": 2.1e-9} | dict.fromkeys(DERIVED) | extensions
     )
+    params = without(params, *("Y_p", "DH") * bool(extensions))  # CAMB has them only with the helium of BBN
     settings = {
         "dark_energy_model": "ppf",
         "lens_potential_accuracy": 4,
@@ -81,7 +82,7 @@ def test_every_quantity_matches_cobayas_camb(extensions):
     } | ({"num_massive_neutrinos": 3, "halofit_version": "mead2020"} if extensions else {})
     models = [model_of({name: {"extra_args": settings}}, params, REQUESTS) for name in (OURS, "camb")]
     found, truth = (model.logposterior({}, as_dict=True)["derived"] for model in models)
-    for name in set(DERIVED) - extensions.keys():
+    for name in truth:
         assert found[name] == pytest.approx(
             truth[name], rel={"DH": 6e-3, "zrei": 1e-3, "sigma8": 1e-3, "kd": 2e-4, "thetad": 2e-4}.get(name, 1e-4)
         ), name

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 from support import DATA, ROOT, needs_data
 
-from cosmoflash.inference import Chains, best_fit, read_analysis
+from cosmoflash.inference import Chains, Posterior, best_fit, read_analysis, sample, uniform
 from cosmoflash.inference.analysis import bundled
 from cosmoflash.inference.check import check
+from cosmoflash.inference.likelihoods import Joint
 from cosmoflash.readers.documents import yaml_text
 from cosmoflash.readers.folder import data_file
 
@@ -57,3 +58,10 @@ def test_check_runs_on_every_example(name, tmp_path):
         change = check(tmp_path / "fit", points=5, workers=1)["delta_chi2"]["mean"]
     print(name, change)
     assert 0 < abs(change) < 1
+
+
+def test_planck_gives_its_published_curvature_with_the_default_sampler():
+    """Its thin, curved degeneracy makes the first draws diverge. The value is Planck 2018 VI's (arXiv:1807.06209)."""
+    chains = sample(Posterior(Joint.of(*read_analysis("planck").likelihoods), {"omk": uniform(-0.1, 0.05)}))
+    assert not chains.problems
+    assert chains["omk"].mean() == pytest.approx(-0.044, abs=0.4 * 0.0165)

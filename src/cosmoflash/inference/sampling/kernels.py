@@ -21,6 +21,8 @@ Transition = tuple[HMCState, Array, Array, Array]
 """The new state, the score that tunes the step size, whether the step diverged, and how many gradients it took."""
 
 ACCEPTANCE = {"nuts": 0.8, "mclmc": 0.9, "mclmc-unadjusted": 0.5}
+CAREFUL_ACCEPTANCE = 0.97
+"""What NUTS turns to by itself if too many of its draws diverge."""
 DRAWS_A_ROUND = 50
 _ENERGY_VARIANCE = 1e-4  # for each dimension; it leaves an unadjusted chain's widths within about 1%
 _MOST_STEPS = 300
@@ -109,15 +111,15 @@ def fresh_tuning(step: float) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), dual_averaging_adaptation(0.0)[0](step))
 
 
-def round_of_draws(unbounded: Callable[[Array, Array], Array], method: str, acceptance: float) -> Any:
-    """Return the function ``(chains, key, tune, reach)`` that makes `DRAWS_A_ROUND` draws.
+def round_of_draws(unbounded: Callable[[Array, Array], Array], method: str) -> Any:
+    """Return the function ``(chains, key, tune, reach, acceptance)`` that makes `DRAWS_A_ROUND` draws.
 
     One compilation serves warm-up too.
     """
-    update = dual_averaging_adaptation(acceptance, gamma=0.1)[1]
+    update = dual_averaging_adaptation(0.0, gamma=0.1)[1]
 
     @outermost
-    def run(chains: ChainState, key: Array, tune: Array, reach: Array) -> tuple[ChainState, Draws]:
+    def run(chains: ChainState, key: Array, tune: Array, reach: Array, acceptance: Array) -> tuple[ChainState, Draws]:
         centre, root, softness = chains.gaussian
         inverse = jnp.linalg.inv(chains.gaussian.root)
 
@@ -130,7 +132,9 @@ def round_of_draws(unbounded: Callable[[Array, Array], Array], method: str, acce
             kernel = jax.vmap(lambda state, key: KERNELS[method](density, state, Stride(step, reach, keys[0]), key))
             states, score, *rest = kernel(states, keys[1:])
             tuning = jax.tree.map(
-                lambda new, old: jnp.where(tune, new, old), update(tuning, jnp.nan_to_num(score).mean()), tuning
+                lambda new, old: jnp.where(tune, new, old),
+                update(tuning, jnp.nan_to_num(score).mean() - acceptance),
+                tuning,
             )
             return (states, tuning), (states, *rest)
 

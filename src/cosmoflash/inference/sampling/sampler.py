@@ -147,12 +147,14 @@ def _markov(
         _first_state(target, gaussian, settings, key), identity.hexdigest(), probe, checkpoint, restart=restart
     )
     method = settings.method_for(posterior)
-    advance = kernels.round_of_draws(target.unbounded, method, settings.acceptance or kernels.ACCEPTANCE[method])
-    advance = advance.lower(run.state, key, np.True_, np.float64(1)).compile()
+    acceptance = np.float64(settings.acceptance or kernels.ACCEPTANCE[method])
+    advance = kernels.round_of_draws(target.unbounded, method)
+    advance = advance.lower(run.state, key, np.True_, np.float64(1), acceptance).compile()
     wanted = settings.draws or _FIRST_DRAWS
-    rewhiten = {warm // 3: warm // 6, 2 * warm // 3: warm // 3}
+    begun, rewhiten = 0, {warm // 3: warm // 6, 2 * warm // 3: warm // 3}
+    may_retry = method == "nuts" and not settings.acceptance
     while True:
-        last = warm + -(-wanted // DRAWS_A_ROUND)
+        last = begun + warm + -(-wanted // DRAWS_A_ROUND)
         for turn in range(len(run.rounds), last):
             state, started = run.state, time.process_time()
             if turn and turn in rewhiten:
@@ -164,19 +166,25 @@ def _markov(
                     kernels.fresh_tuning(step),
                 )
             reach = np.float64(_reach(run, state.gaussian, turn) if method != "nuts" else 1)
-            state, draws = jax.device_get(advance(state, jax.random.fold_in(key, turn), np.bool_(turn < warm), reach))
+            tune = np.bool_(turn < begun + warm)
+            state, draws = jax.device_get(advance(state, jax.random.fold_in(key, turn), tune, reach, acceptance))
             run.state, run.rounds = state, [*run.rounds, draws]
-            run.cpu_seconds += (turn >= warm) * (time.process_time() - started)
+            run.cpu_seconds += (not tune) * (time.process_time() - started)
             run.save()
             progress(
                 *(
-                    ("warm-up", (turn + 1) * DRAWS_A_ROUND, warm * DRAWS_A_ROUND)
-                    if turn < warm
-                    else ("sampling", (turn + 1 - warm) * DRAWS_A_ROUND, wanted)
+                    ("warm-up", (turn + 1 - begun) * DRAWS_A_ROUND, warm * DRAWS_A_ROUND)
+                    if tune
+                    else ("sampling", (turn + 1 - begun - warm) * DRAWS_A_ROUND, wanted)
                 )
             )
-        draws = Draws(*(array[:wanted] for array in run.since(warm)))
-        if settings.draws or wanted >= _MOST_DRAWS or draws.divergent.mean() > 10 * diagnostics.MOST_DIVERGENT:
+        draws = Draws(*(array[:wanted] for array in run.since(begun + warm)))
+        hopeless = draws.divergent.mean() > 10 * diagnostics.MOST_DIVERGENT
+        if may_retry and not hopeless and draws.divergent.mean() > diagnostics.MOST_DIVERGENT:
+            # The draws so far become part of a second warm-up, towards shorter steps.
+            may_retry, acceptance, begun, rewhiten = False, np.float64(kernels.CAREFUL_ACCEPTANCE), last, {last: warm}
+            continue
+        if settings.draws or wanted >= _MOST_DRAWS or hopeless:
             break
         ess, r_hat = mixing(constrained(posterior, target.curved(NUMPY, draws.position), gaussian.softness).T)
         converged = ess.min() >= settings.min_ess and r_hat.max() < diagnostics.R_HAT - 0.002

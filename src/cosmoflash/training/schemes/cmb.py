@@ -241,7 +241,8 @@ class CMBScheme(PhysicalScheme):
         tensors = np.stack([*(outputs[f"tensor_{name}"] for name in SPECTRA[:4]), 0 * outputs["pp"]], axis=1)
         yield self._target("spectra", table, total - tensors, sampled[-1], {"r": 0.0})
         unlensed = np.stack([outputs[f"unlensed_{name}"] for name in SPECTRA[:3]], axis=1)
-        self._fit_refinement("unlensed.", table, np.hstack([unlensed, unlensed[:, 2:], total[:, 4:]]), knot_ell)
+        summed = np.hstack([unlensed, 1e-6 * unlensed[:, 2:], total[:, 4:]]) + tensors  # a trace of EE where BB is 0
+        self._fit_refinement("unlensed.", table, summed, knot_ell)
         for name in ("refine", "refine_offset"):  # lensing leaves its own potential as it is
             self.tensors[f"unlensed.{name}"][:, -1] = self.tensors[name][:, -1]
         end = min(sampled[-1], cmb.UNLENSED_LMAX + 600)  # as far as the last multipole's knots go

@@ -118,7 +118,7 @@ def test_the_log_posterior_is_a_plain_function():
     x = posterior.typical()
     assert isinstance(posterior(x), float) and posterior(2 * x) == -np.inf
     assert pickle.loads(pickle.dumps(posterior))(dict(zip(posterior.names, x, strict=True))) == posterior(x)
-    assert posterior.priors["h"].bounds == (0.5, 0.8) and "cut" in posterior.notes[0]
+    assert posterior.priors["h"].bounds == (0.4, 0.8) and "cut" in posterior.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -240,3 +240,13 @@ def test_each_shipped_recipe_trains_in_a_narrow_box(model, output, limit, tmp_pa
     (tmp_path / "own.yaml").write_text(yaml.safe_dump(recipe | {"network": {"layers": [8], "steps": 200, "labels": 0}}))
     emulator = train(simulate(tmp_path / "own.yaml", tmp_path / "runs").folder)
     assert emulator.accuracy["whole"][output]["68"] < limit
+
+
+def test_a_recipe_for_galaxies_can_vary_the_extensions_of_matter(tmp_path):
+    varied = NARROW | {"f": [0.7, 0.9], "nnu": [2, 4], "omk": [-0.1, 0.1], "num_massive_neutrinos": [1, 3]}
+    fixed = {name: PLANCK[name] for name in ("ombh2", "H0", "logA", "ns")} | {"mnu": 0.3, "w": -1, "wa": 0}
+    recipe = {"extends": "recon", "parameters": varied, "fixed": fixed, "target": 1.0}
+    recipe |= {"design": {"whole": {"runs": 80, "held_out": 6}}, "network": {"layers": [8], "steps": 400, "labels": 0}}
+    (tmp_path / "own.yaml").write_text(yaml.safe_dump(recipe))
+    emulator = train(simulate(tmp_path / "own.yaml", tmp_path / "runs").folder)
+    assert emulator.accuracy["whole"]["P0"]["95"] < 3e-3  # against CAMB, with its own curved distances in the AP effect

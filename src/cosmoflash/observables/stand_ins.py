@@ -1,5 +1,6 @@
 """Find H0, omch2 and logA from an acoustic angle or hrdrag, omegam and sigma8."""
 
+import math
 from typing import NamedTuple
 
 from cosmoflash.core.network import evaluate
@@ -55,23 +56,21 @@ def _state(xp: Namespace, given: Given, theta: Array, hubble: Array) -> tuple[De
 
 
 @jitable
-def _mismatch(xp: Namespace, given: Given, theta: Array, log_hubble: Array) -> Array:
-    hubble = xp.exp(log_hubble)
-    parts, early = _state(xp, given, theta, hubble)
+def _missed_at(xp: Namespace, given: Given, theta: Array, hubble: Array, early: Array) -> Array:
+    """Return the miss at another H0, which changes recombination too little to matter unless it changes omch2."""
+    trial = _with_hubble(xp, given, theta, hubble)
+    parts = expansion.densities(xp, given.cosmos, trial)
+    if given.omegam:
+        early = expansion.early(xp, given.cosmos, trial, parts)
     return _missed(xp, given, theta, hubble, parts, early)
 
 
 @jitable
-def _falls_short(xp: Namespace, given: Given, theta: Array, hubble: float, early: Array) -> Array:
-    """Return whether the angle is too small at another H0, which at a fixed omch2 barely changes recombination."""
-    parts = expansion.densities(xp, given.cosmos, _with_hubble(xp, given, theta, hubble + 0.0 * theta[H0]))
-    return _missed(xp, given, theta, hubble, parts, early) < -_CLEARLY
-
-
-@jitable
 def _newton(xp: Namespace, given: Given, theta: Array, log_hubble: Array) -> Array:
-    here = _mismatch(xp, given, theta, log_hubble)
-    ahead = _mismatch(xp, given, theta, log_hubble + _SLOPE_STEP)
+    hubble = xp.exp(log_hubble)
+    parts, early = _state(xp, given, theta, hubble)
+    here = _missed(xp, given, theta, hubble, parts, early)
+    ahead = _missed_at(xp, given, theta, hubble * math.exp(_SLOPE_STEP), early)
     step = _SLOPE_STEP * here / (ahead - here)
     log_hubble = log_hubble - xp.minimum(xp.maximum(step, -_LONGEST_STEP), _LONGEST_STEP)
     return xp.minimum(xp.maximum(log_hubble, _LOG_H0_RANGE[0]), _LOG_H0_RANGE[1])
@@ -91,7 +90,8 @@ def solve(xp: Namespace, given: Given, theta: Array) -> tuple[Array, Array]:
         parts, early = _state(xp, given, theta, hubble)
         mismatch = if_inside * _missed(xp, given, theta, hubble, parts, early)
         if not given.omegam:
-            both = _falls_short(xp, given, theta, 40.0, early) * _falls_short(xp, given, theta, 100.0, early)
+            low = _missed_at(xp, given, theta, 40.0 + 0.0 * hubble, early)
+            both = xp.maximum(low, _missed_at(xp, given, theta, 100.0 + 0.0 * hubble, early)) < -_CLEARLY
             solutions = 1.0 + 1.0 * both * (hubble > 40.0) * (hubble < 100.0) * (abs(mismatch) < _CLEARLY)
     theta = _with_hubble(xp, given, theta, hubble)
     if given.sigma8:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,18 @@ from numpy.typing import NDArray
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import NUMPY, Array, Dense, Floats, Namespace
+from cosmoflash.core.storage import Contents
 from cosmoflash.observables import expansion, frame, inputs, matter, real_space, tables
 from cosmoflash.observables.frame import Frame
+from cosmoflash.observables.loading import build
 from cosmoflash.observables.physical import BACKGROUND_HEADS
 from cosmoflash.observables.real_space import HYBRID_R_DRAG
 from cosmoflash.observables.terms import loop_weights, real_space_spectra
-from cosmoflash.parameters import NEUTRINO_COUNT, Reach
+from cosmoflash.parameters import FEEDBACK, NEUTRINO_COUNT, Reach
 from cosmoflash.training.dataset import Table
 from cosmoflash.training.designs import Columns
 from cosmoflash.training.recipe import Recipe
-from cosmoflash.training.schemes.base import Residual, TrainingTarget, require_outputs
+from cosmoflash.training.schemes.base import Residual, TrainingTarget, require_outputs, without
 from cosmoflash.training.schemes.matter import MatterScheme, into_frame
 
 RANDOM_BIAS = {"b1": (0, 2), "b2": (-2, 2), "bs": (-2, 2), "b3": (-1, 1), "sn0": (0, 2000), "sn2": (-5000, 5000)}
@@ -87,6 +90,20 @@ class CLEFTScheme(MatterScheme):
         cosmos = self.cosmos
         self._sigma8_cb = self.of_state(
             lambda xp, theta, parts, x, z: expansion.growth(xp, cosmos, theta, x)[expansion.SIGMA8_CB]
+        )
+
+    @cached_property
+    def base(self) -> Any:
+        """The emulator that this one builds on, less any input for feedback, which its linear network ignores."""
+        base = super().base
+        if not base.extras:
+            return base
+        if base.extras != [FEEDBACK]:
+            raise InputError(f"a {self.recipe.model} recipe cannot build on an emulator of {', '.join(base.extras)}.")
+        description, tensors = base.contents.description, base.contents.tensors
+        trimmed = {name: tensors[name][:-1] for name in ("linear.0.weight", "linear.out.weight")}
+        return build(
+            Contents(description | {"parameters": without(description["parameters"], FEEDBACK)}, tensors | trimmed)
         )
 
     def admits(self, points: Columns, widened: bool) -> NDArray[np.bool_]:

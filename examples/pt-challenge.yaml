@@ -14,14 +14,13 @@ likelihoods:
             b1: {uniform: [0, 3]}
             b2: {uniform: [-5, 5]}
             bs: {uniform: [-20, 20]}
-            # These have the variance of the paper's flat priors. Normal ones are integrated out, which is faster.
-            alpha0: {normal: [0, 115]}
-            alpha2: {normal: [0, 115]}
-            sn0: {normal: [0, 1.15e4]}
-            sn2: {normal: [0, 5.8e4]}
+            alpha0: {uniform: [-200, 200]}
+            alpha2: {uniform: [-200, 200]}
+            sn0: {uniform: [-2.0e4, 2.0e4]}
+            sn2: {uniform: [-1.0e5, 1.0e5]}
 parameters:
   omegam: {uniform: [0.2, 0.4]}
-  H0: {uniform: [60, 80]} # the paper starts at 50, where fb takes ombh2 out of the emulators' range
+  H0: {uniform: [50, 80]}
   logA: {uniform: [1.61, 3.91]}
   fb: 0.1571
   ns: 0.967

@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -74,7 +75,8 @@ def test_a_missing_extra_gives_the_install_command(tmp_path):
 
 
 def test_fit_reproduces_act_dr6_and_check_confirms_it(tmp_path):
-    command("fit", "act-dr6", "--out", "act", cwd=tmp_path, COSMOFLASH_DATA=str(tmp_path))
+    done = command("fit", "act-dr6", "--out", "act", cwd=tmp_path, COSMOFLASH_DATA=str(tmp_path))
+    assert "warm-up: 100 of 100" in done.stderr and re.search(r"act-dr6 +15\d\.\d\d +135", done.stdout)
     summary = json.loads((tmp_path / "act/summary.json").read_text())
     for name, (mean, sigma) in {
         "H0": (66.11, 0.79),
@@ -88,7 +90,7 @@ def test_fit_reproduces_act_dr6_and_check_confirms_it(tmp_path):
     assert getdist.loadMCSamples(str(tmp_path / "act/chain"), no_cache=True).mean("sigma8") == pytest.approx(
         summary["parameters"]["sigma8"]["mean"]
     )
-    assert (tmp_path / "act/triangle.png").exists() and (tmp_path / "act/data.png").exists()
+    assert all((tmp_path / f"act/{name}.{kind}").exists() for name in ("triangle", "data") for kind in ("pdf", "png"))
     assert "exists" in command("fit", "act-dr6", "--out", "act", cwd=tmp_path, status=2).stderr
     command("check", "act", "--points", 5, cwd=tmp_path)
     report = json.loads((tmp_path / "act/check.json").read_text())

@@ -127,6 +127,14 @@ def test_a_request_that_cannot_be_met_fails_at_start_up(requests, message):
         model_of({OURS: None}, PLANCK, [requests])
 
 
+@pytest.mark.parametrize("key", ["Cl", "unlensed_Cl"])
+def test_the_lensing_potential_alone_needs_no_tau(key):
+    model = model_of({OURS: None}, without(PLANCK, "tau"), [{key: {"pp": 300}}])
+    model.logposterior({})
+    found = getattr(model.provider, f"get_{key}")()["pp"]
+    np.testing.assert_allclose(found[2:], load("cmb")(PLANCK, lmax=300)["pp"][2:], rtol=1e-3)
+
+
 def like_a_data_set(name):
     """Return a likelihood with the needs of one of Cobaya's, whose data are not at hand."""
     z = {"z": np.linspace(0, 3.5, 20)}

@@ -8,8 +8,6 @@ import cosmoflash as cf
 from cosmoflash.cosmology.emulators import Emulators
 from cosmoflash.cosmology.suppliers import Emulated
 from cosmoflash.inference import FullShape, Posterior, best_fit, normal, read_analysis, sample
-from cosmoflash.inference.optimise import laplace
-from cosmoflash.inference.sampling.series import local_series, resampled
 from cosmoflash.readers.folder import data_file
 
 K = np.arange(0.025, 0.2, 0.01)
@@ -138,37 +136,26 @@ def test_cuts_and_the_hartlap_factor():
     )
 
 
-def test_a_fit_on_the_local_series_reports_the_emulators_own_posterior():
+def test_a_galaxy_fit_finds_the_truth_and_reports_the_misfit_of_the_data_alone():
     posterior = Posterior(likelihood(basis="sigma8", priors={"bs": 0.0}), {"ombh2": 0.02237, "ns": 0.9649})
-    chains = sample(posterior, draws=500)
-    assert chains.facts["series_share"] > 0.99
+    chains = sample(posterior)
+    assert not chains.problems and chains.facts["method"] == "hmc-jumps"
     for name in ("H0", "omch2", "logA"):
         assert abs(chains[name].mean() - PLANCK[name]) < chains[name].std()
     last = {name: chains[name][0, -1] for name in posterior.names}
     assert chains.log_posterior[0, -1] == pytest.approx(posterior(last), abs=1e-8)
-
-    gaussian = laplace(posterior)
     with jax.enable_x64(True):
-        assert local_series(posterior, gaussian._replace(root=8 * gaussian.root)) is None
+        curves = posterior.term.curves(posterior.cosmology(posterior.vector(chains.facts["best_fit"])))
+    chi2 = sum((((curve.data - curve.model) / curve.sigma) ** 2).sum() for curve in curves)
+    assert chains.facts["chi2"]["full-shape s"] == {"value": pytest.approx(chi2, abs=1e-6), "points": TRUTH.size}
 
 
-def test_chains_on_the_local_series_match_those_on_the_emulators():
-    posterior = Posterior(
-        likelihood(basis="sigma8", priors={"bs": 0.0, "b2": normal(0, 0.3)}), {"ombh2": 0.02237, "ns": 0.9649}
-    )
-    quick, exact = (sample(posterior, series=series, min_ess=4000).statistics for series in (True, False))
-    for name, statistics in exact.items():
-        assert quick[name]["mean"] == pytest.approx(statistics["mean"], abs=0.1 * statistics["std"])
-        assert quick[name]["std"] == pytest.approx(statistics["std"], rel=0.1)
-
-
-def test_resampling_removes_the_error_of_a_series():
-    x = np.random.default_rng(0).normal(size=(4, 20_000))
-    chosen, share = resampled(np.where(x < 3, 0.3 * x, -np.inf), 0)
-    taken = np.take_along_axis(x, chosen, 1)
-    assert (taken.mean(), taken.max() < 3) == (pytest.approx(0.29, abs=0.015), True)
-    assert share == pytest.approx(np.exp(-(0.3**2)), abs=0.01)
-    assert (np.diff(chosen) >= 0).all()
+def test_a_galaxy_mock_is_the_model_at_its_point():
+    bias = {"b1": 0.7, "b2": 0.4, "alpha0": 15.0, "sn0": 300.0}
+    mock = COSMOLOGY | {"H0": 70.0} | {f"{name}_s": value for name, value in bias.items()}
+    posterior = Posterior(likelihood(), {"ombh2": 0.02237}, mock=mock)
+    expected = load("rsd")(PLANCK | {"H0": 70.0} | bias, k=K, z=0.5, fiducial=0.3)[:2]
+    np.testing.assert_allclose(posterior.term.members["full-shape s"].data.values, expected.ravel(), rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,7 @@ def test_anything_out_of_range_is_refused(name, data):
         ("cmb", "", {"nrunrun": 0.01}, "not modelled"),
         ("cmb", "", {"HMCode_logT_AGN": 7.8}, "not modelled"),
         ("heft", "", {"omk": 0.01}, "not modelled"),
-        ("heft", "", {"YHe": 0.25}, "holds YHe at its value from BBN"),
+        ("heft", "", {"YHe": 0.25}, "takes no YHe, and assumes its value from BBN"),
         ("cmb", "", {"w": -0.3}, r"w \+ wa"),
         ("cmb", "", {"H0": 100, "omch2": 0.2, "w": -0.5}, "thetastar"),
         ("cmb", "", {"ns": "0.96"}, "real number"),

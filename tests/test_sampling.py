@@ -8,7 +8,6 @@ from scipy import stats
 from support import PLANCK
 
 import cosmoflash as cf
-from cosmoflash.core.portable import NUMPY
 from cosmoflash.inference import (
     ACTDR6,
     Likelihood,
@@ -22,9 +21,7 @@ from cosmoflash.inference import (
     uniform,
 )
 from cosmoflash.inference.likelihoods.base import LikelihoodTerm
-from cosmoflash.inference.optimise import laplace
 from cosmoflash.inference.results.diagnostics import share_beyond
-from cosmoflash.inference.sampling.ridge import Reparametrised
 
 MEAN = np.array([1.0, -200.0, 0.003])
 COVARIANCE = np.array([[1, 95, 0], [95, 1e4, 0.01], [0, 0.01, 1e-6]])
@@ -49,12 +46,15 @@ def gaussian():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"method": method} for method in ("nuts", "mclmc", "mclmc-unadjusted", "pathfinder")] + [{"start": "pathfinder"}],
+    [{"method": method} for method in ("hmc-jumps", "nuts", "mclmc", "mclmc-unadjusted", "pathfinder")]
+    + [{"start": "pathfinder"}],
     ids=str,
 )
 def test_each_sampler_recovers_a_badly_scaled_gaussian(settings):
-    chains = sample(gaussian(), draws=1500, **settings)
-    assert not chains.problems
+    chains = sample(gaussian(), draws=1500, evidence=True, **settings)
+    assert not chains.problems and chains["x"].shape == (4, 1500)
+    volume = np.sqrt(np.linalg.det(2 * np.pi * COVARIANCE)) / (100 * 4000 * 2)
+    assert chains.facts["log_evidence"] == pytest.approx(np.log(volume), abs=0.04)
     for name, mean, sigma in zip("xyz", MEAN, np.sqrt(np.diag(COVARIANCE)), strict=True):
         assert chains[name].mean() == pytest.approx(mean, abs=0.07 * sigma)
         assert chains[name].std() == pytest.approx(sigma, rel=0.05)
@@ -93,23 +93,29 @@ def test_best_fit_profile_and_fisher_of_a_gaussian():
 
 
 @pytest.mark.quick
-def test_a_seed_fixes_a_run_and_an_interrupted_one_resumes(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("settings", "stage"),
+    [({"draws": 200}, "warm-up"), ({"draws": 200}, "sampling"), ({"draws": 200, "method": "nuts"}, "sampling")],
+)
+def test_a_seed_fixes_a_run_and_an_interrupted_one_resumes(tmp_path, monkeypatch, settings, stage):
     monkeypatch.setattr("cosmoflash.inference.sampling.checkpoint._SECONDS_BETWEEN_SAVES", 0)
-    stages = []
+    stages, state = [], tmp_path / "state.npz"
 
-    def interrupt(stage, done, total):
-        if stage == "sampling" and done == 100:
+    def interrupt(*progress):
+        if progress[0] == stage and progress[1] >= 40:
+            stages.append(progress)
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        sample(gaussian(), draws=200, seed=3, checkpoint=tmp_path / "state.npz", progress=interrupt)
+        sample(gaussian(), seed=3, checkpoint=state, progress=interrupt, **settings)
     with pytest.raises(cf.InputError, match="another analysis"):
-        sample(gaussian(), draws=200, seed=4, checkpoint=tmp_path / "state.npz")
+        sample(gaussian(), seed=4, checkpoint=state, **settings)
     resumed = sample(
-        gaussian(), draws=200, seed=3, checkpoint=tmp_path / "state.npz", progress=lambda *stage: stages.append(stage)
+        gaussian(), seed=3, checkpoint=state, progress=lambda *progress: stages.append(progress), **settings
     )
-    assert stages[0] == ("sampling", 150, 200)
-    np.testing.assert_array_equal(resumed["x"], sample(gaussian(), draws=200, seed=3)["x"])
+    stopped, _, _, went_on = stages[:4]
+    assert went_on[0] == stage and went_on[1] > stopped[1]
+    np.testing.assert_array_equal(resumed["x"], sample(gaussian(), seed=3, **settings)["x"])
     assert resumed.to_getdist().mean("y") == pytest.approx(float(resumed.to_arviz().posterior["y"].mean()))
 
 
@@ -160,27 +166,33 @@ def test_a_run_resumes_only_on_the_same_data_and_a_damaged_checkpoint_is_rebuilt
         sample(gaussian(), draws=50, checkpoint=state, restart=True)
 
 
-def test_the_reparametrisation_keeps_every_volume():
-    def banana(cosmology):
-        hubble, amplitude, mass = (cosmology["H0"] - 68) / 3, (cosmology["logA"] - 3) / 0.1, cosmology["mnu"] / 0.05
-        return -0.5 * (
-            hubble**2 + ((amplitude - 2 * hubble - 0.2 * hubble**2 - 0.3 * mass) / 0.1) ** 2 + (mass - 0.5) ** 2
-        )
+@pytest.mark.parametrize(
+    "settings",
+    [{"method": "nested", "draws": 100}, {"method": "pathfinder", "warmup": 100}, {"draws": 50, "min_ess": 9}],
+)
+def test_a_setting_that_would_be_ignored_is_refused(settings):
+    with pytest.raises(cf.InputError, match="has no effect"):
+        sample(gaussian(), **settings)
 
-    priors = {
-        "ombh2": 0.0224,
-        "omch2": 0.12,
-        "ns": 0.96,
-        "mnu": uniform(0, 0.5),
-        "H0": uniform(55, 85),
-        "logA": uniform(1.7, 3.9),
-    }
-    posterior = Posterior(banana, priors, derived_priors={"sigma8": uniform(0, 9)})
-    approximation = laplace(posterior)
-    with jax.enable_x64(True):
-        target = Reparametrised(posterior, approximation)
-    assert target.shifts and target.near.any()
-    steps = 1e-6 * np.eye(3)
-    for u in approximation.centre + 2 * np.random.default_rng(0).normal(size=(20, 3)) @ approximation.root.T:
-        jacobian = (target.curved(NUMPY, u + steps) - target.curved(NUMPY, u - steps)) / 2e-6
-        assert np.linalg.det(jacobian) == pytest.approx(1, abs=1e-6) and not np.allclose(jacobian, np.eye(3))
+
+def test_a_tie_makes_two_names_one_parameter():
+    posterior = Posterior(Correlated(), {"x": "common", "z": "x", "common": normal(0, 1)})
+    assert posterior.names == ["y", "common"] and posterior.priors_in_use()["z"] == "common"
+    assert posterior.log_likelihood([-190.0, 0.004]) == pytest.approx(gaussian().log_likelihood([0.004, -190, 0.004]))
+    assert Posterior(Correlated(), {"x": "z", "z": 0.25}).fixed == {"x": 0.25, "z": 0.25}
+    tied = Posterior(ACTDR6(), {"P_act": "A_act"})
+    assert "P_act" not in tied.names and tied.derived(np.append(tied.typical()[:-1], 1.01))["P_act"] == 1.01
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"P_act": "A_atc"}, "tied to 'A_atc'.*did you mean A_act"),
+        ({"P_act": "A_act", "A_act": "P_act"}, "circle"),
+        ({"P_act": "sigma8"}, "no prior or value"),
+        ({"Q_act": "A_act"}, "nothing reads it"),
+    ],
+)
+def test_a_tie_that_leads_nowhere_is_refused(parameters, message):
+    with pytest.raises(cf.InputError, match=message):
+        Posterior(ACTDR6(), parameters)

@@ -161,15 +161,6 @@ STAND_INS = {
 """Those that an emulator solves for itself."""
 BARYON_FRACTION = "fb"
 _ALL_STAND_INS = STAND_INS | {BARYON_FRACTION: StandIn("ombh2", Parameter(BARYON_FRACTION, 0.0, 1.0), 0.157)}
-_DERIVED_LABELS = {
-    "omegam": r"\Omega_m",
-    "sigma8": r"\sigma_8",
-    "S8": "S_8",
-    "rdrag": r"r_\mathrm{drag}",
-    "hrdrag": r"h r_\mathrm{drag}",
-    "thetastar": r"\theta_*",
-    "cosmomc_theta": r"\theta_\mathrm{MC}",
-}
 NAMES = frozenset({*TABLE, *ALIASES, *_ALL_STAND_INS})
 """Every name that sets a cosmological parameter."""
 
@@ -253,13 +244,6 @@ def typical_value(name: str) -> float | None:
 def floor_of(name: str) -> float:
     """Return the lowest physical value."""
     return TABLE[name].floor if name in TABLE else -math.inf
-
-
-def label_of(name: str) -> str:
-    """Return a parameter's LaTeX label."""
-    if name in TABLE:
-        return TABLE[name].label
-    return _DERIVED_LABELS.get(name, r"\mathrm{" + name.replace("_", r"\_") + "}")
 
 
 def names_in(code: str, name: str) -> tuple[str, ...]:

@@ -11,8 +11,8 @@ app = typer.Typer(
     help="CMB, matter and galaxy power spectra in microseconds.", no_args_is_help=True, pretty_exceptions_enable=False
 )
 for command in (
-    predicting.predict, fitting.fit, fitting.check, training.simulate, training.train, training.validate,
-    training.convert, predicting.info, fitting.data,
+    predicting.predict, fitting.fit, fitting.compare, fitting.check, training.simulate, training.train,
+    training.validate, training.convert, predicting.info, fitting.data,
 ):  # fmt: skip
     app.command()(command)
 

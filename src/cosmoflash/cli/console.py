@@ -1,6 +1,7 @@
 """What the commands share: options, tables and progress bars."""
 
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
@@ -9,6 +10,7 @@ import typer
 
 from cosmoflash.core.errors import InputError
 
+_SECONDS_A_LINE = 10
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="Solver runs at once; by default, one for each core.")]
 
@@ -61,9 +63,26 @@ def finish(problems: Sequence[str]) -> None:
         raise typer.Exit(1)
 
 
+def _logged() -> Callable[[str, float, float], None]:
+    """Return a function that prints a line when a stage starts or ends, and ever more rarely in between."""
+    started, printed = time.monotonic(), dict[str, float]()
+
+    def show(stage: str, done: float, total: float) -> None:
+        elapsed = time.monotonic() - started
+        if stage not in printed or done == total or elapsed - printed[stage] > max(_SECONDS_A_LINE, elapsed / 20):
+            printed[stage] = elapsed
+            work = f"{done:.12g}" + f" of {total:.12g}" * bool(total)
+            print(f"[{elapsed:5.0f} s] {repr(stage)[1:-1]}: {work}", file=sys.stderr, flush=True)
+
+    return show
+
+
 @contextmanager
 def progress_bars() -> Iterator[Callable[[str, float, float], None]]:
-    """Yield a function of a stage's name, its work done and its total, which shows a bar for each stage."""
+    """Yield a function of a stage's name, its work done and its total, which shows a bar for each stage.
+
+    A total of 0 is one that is not known. A log gets lines in place of the bars.
+    """
     from rich.console import Console
     from rich.progress import (
         BarColumn,
@@ -74,6 +93,9 @@ def progress_bars() -> Iterator[Callable[[str, float, float], None]]:
         TimeRemainingColumn,
     )
 
+    if not (console := Console(stderr=True)).is_terminal:
+        yield _logged()
+        return
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -81,12 +103,12 @@ def progress_bars() -> Iterator[Callable[[str, float, float], None]]:
         TimeElapsedColumn(),
         TimeRemainingColumn(),
     )
-    with Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as bars:
+    with Progress(*columns, console=console, refresh_per_second=4) as bars:
         tasks: dict[str, Any] = {}
 
         def show(stage: str, done: float, total: float) -> None:
             if stage not in tasks:
                 tasks[stage] = bars.add_task(stage)
-            bars.update(tasks[stage], completed=done, total=total)
+            bars.update(tasks[stage], completed=done, total=total or None)
 
         yield show

@@ -1,14 +1,15 @@
 """``fit``, ``check`` and ``data``."""
 
+import json
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from cosmoflash.cli.console import Overwrite, Workers, finish, print_table, progress_bars
-from cosmoflash.core.errors import needs_extra
+from cosmoflash.core.errors import InputError, needs_extra
 from cosmoflash.readers.folder import data_folder
 
 
@@ -19,9 +20,13 @@ def fit(
     ],
     *,
     out: Annotated[Path | None, typer.Option(help="The folder for the results; by default, fits/NAME.")] = None,
-    method: Annotated[str | None, typer.Option(help="nuts, mclmc, mclmc-unadjusted or pathfinder.")] = None,
+    method: Annotated[
+        str | None, typer.Option(help="hmc-jumps, nested, nuts, mclmc, mclmc-unadjusted or pathfinder.")
+    ] = None,
     draws: Annotated[int | None, typer.Option(help="For each chain; by default, until they converge.")] = None,
     seed: int | None = None,
+    evidence: Annotated[bool, typer.Option("--evidence", help="Compute ln Z too.")] = False,
+    fisher: Annotated[bool, typer.Option("--fisher", help="Give the Fisher forecast, without sampling.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Fit data, and write chains, plots and summary.json. A run that was cut short resumes."""
@@ -34,24 +39,75 @@ def fit(
         from cosmoflash.readers.documents import checked
 
     chosen = read_analysis(analysis)
-    out = out or Path("fits") / Path(analysis).stem
-    changes = {
-        name: value for name, value in {"method": method, "draws": draws, "seed": seed}.items() if value is not None
-    }
+    out = out or Path("fits") / (Path(analysis).stem + "-fisher" * fisher)
+    options = {"method": method, "draws": draws, "seed": seed, "evidence": evidence or None}
+    changes = {name: value for name, value in options.items() if value is not None}
+    if fisher and changes:
+        raise InputError(f"--{next(iter(changes))} has no effect with --fisher, which does not sample.")
     chosen = chosen.model_copy(
         update={"sampler": checked(type(chosen.sampler), dict(chosen.sampler) | changes, "the options")}
     )
     with keep_compiled_code(), progress_bars() as show:
-        chains = run(chosen, out, overwrite=overwrite, progress=show)
-    for note in chains.facts["notes"]:
-        print(f"note: {note}.", file=sys.stderr)
-    rows = (
-        (name, figures["mean"], f"{figures['std']:.3g}", round(figures["ess"]), f"{figures['r_hat']:.4f}")
-        for name, figures in chains.summary(blind=chosen.blind)["parameters"].items()
-    )
-    print_table(("parameter", "mean", "std", "ess", "r_hat"), rows)
-    print(f"\n{chains.facts['divergences']} divergences in {chains.log_posterior.size} draws; results are in {out}")
+        chains = run(chosen, out, overwrite=overwrite, fisher=fisher, progress=show)
+    _print_summary(json.loads((out / "summary.json").read_bytes()))
+    print(f"results are in {out}")
     finish(chains.problems)
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    from cosmoflash.inference.priors import described
+    from cosmoflash.inference.results.limits import constraint
+
+    for note in summary["notes"]:
+        print(f"note: {note}.", file=sys.stderr)
+    priors, sampled = summary["priors"], summary["method"] != "fisher"
+    header = ("parameter", "68%", "95%", *("ess", "r_hat") * sampled, "prior")
+    rows = [
+        (
+            name,
+            *(constraint(figures, level) for level in (68, 95)),
+            *(round(figures["ess"]), f"{figures['r_hat']:.4f}") * sampled,
+            "; ".join(described(priors[key]) for key in (name, f"derived {name}") if key in priors),
+        )
+        for name, figures in summary["parameters"].items()
+    ]
+    print_table(header, rows)
+    if rest := [key for key in priors if key.removeprefix("derived ") not in summary["parameters"]]:
+        print(f"\nalso: {'; '.join(f'{key} {described(priors[key])}' for key in rest)}")
+    chi2 = {name: found for name, found in summary["chi2"].items() if name != "total"}
+    rows = [(name, f"{found['value']:.2f}", found["points"] or "") for name, found in chi2.items()]
+    print()
+    print_table(("likelihood", "χ²", "points"), [*rows, ("total", f"{summary['chi2']['total']:.2f}", "")])
+    if "log_evidence" in summary:
+        print(f"\nln Z = {summary['log_evidence']:.3f} ± {summary['log_evidence_error']:.3f}")
+    modes = f"{summary.get('modes')} mode{'s' * (summary.get('modes') != 1)}"
+    draws = f"{summary['chains'] * summary['draws']} draws, {summary['divergences']} divergences, {modes}"
+    print(f"\n{summary['method']}: {draws}" if sampled else "\nFisher forecast")
+
+
+def compare(
+    fits: Annotated[list[Path], typer.Argument(help="Folders of fits, or file roots of other GetDist chains.")],
+    *,
+    out: Annotated[Path, typer.Option(help="The folder for the plot and the tables.")] = Path("comparison"),
+    parameters: Annotated[str | None, typer.Option(help="Names, separated by commas.")] = None,
+    label: Annotated[list[str] | None, typer.Option(help="A fit's name in the plot and tables; once for each.")] = None,
+    burn_in: Annotated[
+        float | None, typer.Option(help="The share of other codes' chains to drop; by default 0.3.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Overlay fits, tabulate their constraints, and compare each with the first: Δχ², Δ ln Z and tension."""
+    with needs_extra("fit"):
+        from cosmoflash.inference.compare import compare as run
+
+    names = parameters.replace(",", " ").split() if parameters else None
+    comparison = run(fits, out, parameters=names, labels=label, burn_in=burn_in, overwrite=overwrite)
+    header, *rows = comparison.table()
+    print_table(header, rows)
+    for note in comparison.notes:
+        print(f"note: {note}.", file=sys.stderr)
+    print(f"\nresults are in {out}")
+    finish(comparison.problems)
 
 
 def check(

@@ -32,6 +32,8 @@ def _as_cobaya(name: str, prior: Any) -> Any:
     """Return a parameter's entry in Cobaya's ``params`` block."""
     if isinstance(prior, float | int):
         return prior
+    if isinstance(prior, str):  # a tie, whose name is known to be a plain one
+        return {"value": f"lambda {prior}: {prior}"}
     low, high = prior.bounds
     if prior.normal:
         mean, sigma = prior.normal
@@ -70,10 +72,8 @@ class CosmoflashLikelihood(Watching, Likelihood):
     @classmethod
     def get_modified_defaults(cls, defaults: dict[str, Any], input_options: Any = None) -> dict[str, Any]:
         """Add the nuisance parameters, and the analysis file's parameters."""
-        from cosmoflash.inference.likelihoods import Joint
-
         analysis = _analysis(dict(input_options or {}))
-        priors = {name: prior for name, prior in Joint.of(*analysis.likelihoods).priors().items() if name != "tau"}
+        priors = {name: prior for name, prior in analysis.joint().priors().items() if name != "tau"}
         return defaults | {
             "params": {name: _as_cobaya(name, prior) for name, prior in (priors | analysis.parameters).items()}
         }
@@ -98,16 +98,17 @@ class CosmoflashLikelihood(Watching, Likelihood):
     def initialize_with_provider(self, provider: Any) -> None:
         """Build the likelihood as a function of the parameters that Cobaya varies."""
         from cosmoflash.inference import Posterior, uniform
-        from cosmoflash.inference.likelihoods import Joint
 
         super().initialize_with_provider(provider)
         analysis, constants = self._analysis, provider.model.parameterization.constant_params()
+        read = {*analysis.joint().priors(), *self._supported}  # any other name is only the source of ties
         # A constant at a default value must not count as varied, since an emulator may hold it there.
         given = {
             name: constants[name]
             if name in constants and parameters.target_of(name) not in parameters.REQUIRED
             else uniform(-LARGEST, LARGEST)
             for name in self._inputs({})
+            if name not in analysis.parameters.values() or name in parameters.NAMES or name in read
         }
         if overridden := [
             name for name, value in analysis.parameters.items() if name in constants and constants[name] != value
@@ -115,7 +116,7 @@ class CosmoflashLikelihood(Watching, Likelihood):
             self.log.info("Cobaya's params block overrides the analysis file's %s.", ", ".join(overridden))
         with self._logging_refusals():
             self._posterior = Posterior(
-                Joint.of(*analysis.likelihoods),
+                analysis.joint() if analysis.mock is None else analysis.posterior().likelihood,
                 given,
                 derived_priors=analysis.derived_priors,
                 emulators=analysis.emulators,

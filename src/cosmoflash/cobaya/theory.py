@@ -14,7 +14,7 @@ from cosmoflash.core.portable import Floats
 from cosmoflash.cosmology import camb_settings
 from cosmoflash.cosmology.camb_derived import DERIVED
 from cosmoflash.cosmology.cosmology import Cosmology
-from cosmoflash.cosmology.emulators import Emulators
+from cosmoflash.cosmology.emulators import FEEDBACK_NOTE, Emulators
 from cosmoflash.cosmology.suppliers import Emulated, Request
 from cosmoflash.observables.expansion import HUBBLE_LENGTH
 from cosmoflash.observables.multipoles import from_ell_factor
@@ -111,12 +111,12 @@ class Cosmoflash(Watching, BoltzmannBase):
                 group: {z: place for place, z in enumerate(z.tolist())} for group, z in self._redshifts.items()
             }
 
-    def _ask_spectra(self, key: str, request: dict[str, int]) -> None:
+    def _ask_spectra(self, key: str, request: dict[str, int], **options: Any) -> None:
         if lacking := {name.replace("et", "te") for name in request} - set(self._supplier.emulators["cmb"].spectra):
             raise InputError(f"the CMB emulator has no {', '.join(lacking)} spectrum.")
         lmax = int(max(self._lmax * (key == "Cl"), 2, *request.values()))
-        unlensed = {} if key == "Cl" else {"lensed": False}
-        self._requests[key] = self._supplier.request("cmb", lmax=lmax, ell_factor=True, **unlensed)
+        options |= {} if key == "Cl" else {"lensed": False}
+        self._requests[key] = self._supplier.request("cmb", lmax=lmax, ell_factor=True, **options)
         self._to_raw[key] = from_ell_factor(lmax)
 
     def _settle_constants(self, given: dict[str, float]) -> None:
@@ -125,17 +125,16 @@ class Cosmoflash(Watching, BoltzmannBase):
         asked = [name for key in _SPECTRA for name in self._must_provide.get(key) or ()]
         if "tau" not in named and set(asked) == {"pp"}:  # reionisation leaves the lensing potential as it is
             self._constants["tau"] = parameters.TABLE["tau"].typical
-            self._requests["Cl"] = self._supplier.request(
-                "cmb", lmax=len(self._to_raw["Cl"][0]) - 1, ell_factor=True, spectra="pp"
-            )
-        if (self._constants | given).get("mnu") == 0:
+            for key in self._to_raw:
+                self._ask_spectra(key, self._must_provide[key], spectra="pp")
+        if camb_settings.counts_no_neutrinos(self._constants | given):
             self._constants.pop(NEUTRINO_COUNT, None)
         if FEEDBACK not in named:
             self._constants |= self._feedback
         elif not self._feedback:
             camb_settings.non_linear_versions(self._settings, named)
         if (FEEDBACK in named or self._feedback) and "cmb" in self._supplier.emulators.uses:
-            self.log.info("The baryonic feedback acts on P(k) alone, and not on the lensing of the CMB.")
+            self.log.info(FEEDBACK_NOTE)
 
     def _ask_power(self, key: tuple[Any, ...], request: dict[str, Any]) -> None:
         matter, (nonlinear, *fields) = self._supplier.emulators["matter"], key[1:]

@@ -36,6 +36,8 @@ class Parameter:
         """Return what an emulator does with a parameter that cannot vary freely."""
         if self.low < self.high:
             return f"takes {self.name} as {self.low:g} or {self.high:g}"
+        if self.optional:
+            return f"takes no {self.name}, and assumes {self.otherwise}"
         return f"holds {self.name} at {self.otherwise or format(self.low, 'g')}"
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from cosmoflash.core.emulator import Emulator
 from cosmoflash.core.errors import InputError, OutOfRangeError
+from cosmoflash.observables.matter import Matter
 from cosmoflash.parameters import FEEDBACK, NEUTRINO_COUNT, TABLE, Reach, reach_of
 
 ACCURACY = frozenset({
@@ -88,24 +89,25 @@ def require_trained(settings: Mapping[str, Any], emulator: Emulator, reach: Reac
             raise InputError(f"{name} = {value} is not what the {emulator.model} emulator was trained with{instead}.")
 
 
-def _feedback_is_optional(matter: Emulator) -> bool:
-    return FEEDBACK in matter.parameters and matter.parameters[FEEDBACK].optional
+def counts_no_neutrinos(point: Mapping[str, float]) -> bool:
+    """Return whether a point has massless neutrinos, and a number of massive ones that no emulator takes."""
+    return point.get("mnu") == 0 and point.get(NEUTRINO_COUNT, 1) not in TABLE[NEUTRINO_COUNT].choices
 
 
-def split_feedback(settings: Mapping[str, Any], matter: Emulator) -> tuple[dict[str, Any], dict[str, float]]:
+def split_feedback(settings: Mapping[str, Any], matter: Matter) -> tuple[dict[str, Any], dict[str, float]]:
     """Return the settings without any feedback in ``halofit_version``, and the parameter that turns it on instead."""
-    if str(settings.get("halofit_version")).lower() == _WITH_FEEDBACK and _feedback_is_optional(matter):
+    if str(settings.get("halofit_version")).lower() == _WITH_FEEDBACK and matter.has_feedback:
         return {**settings, "halofit_version": "mead2020"}, {FEEDBACK: TABLE[FEEDBACK].typical}  # CAMB's default
     return dict(settings), {}
 
 
-def non_linear_kind(settings: Mapping[str, Any], matter: Emulator) -> str:
+def non_linear_kind(settings: Mapping[str, Any], matter: Matter) -> str:
     """Return the kind of `matter` spectrum that is CAMB's with these settings."""
     required = [name for name, slot in matter.parameters.items() if not slot.optional]
     kinds = non_linear_versions(_recipe_settings(matter), required)
     version = str(settings.get("halofit_version", kinds["hmcode"])).lower()
     if version not in kinds.values():
-        known = [*kinds.values(), *[_WITH_FEEDBACK] * _feedback_is_optional(matter)]
+        known = [*kinds.values(), *[_WITH_FEEDBACK] * matter.has_feedback]
         raise InputError(f"halofit_version = {version} is not available; it can be {' or '.join(known)}.")
     return next(kind for kind, trained in kinds.items() if trained == version)
 

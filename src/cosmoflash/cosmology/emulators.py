@@ -15,6 +15,7 @@ from cosmoflash.observables.physical import Physical
 from cosmoflash.parameters import FEEDBACK, NEUTRINO_COUNT, Reach
 
 MODELS = ("cmb", "rsd", "recon", "cleft", "heft", "matter", "background")
+FEEDBACK_NOTE = "baryonic feedback acts on the matter spectrum alone, and not on the lensing of the CMB"
 
 
 def cosmological_inputs(emulator: Emulator) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cosmoflash.core.errors import NotModelledError, OutOfRangeError
+from cosmoflash.cosmology import camb_settings
 from cosmoflash.cosmology.box_watch import BoxWatch
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.emulators import Emulators
@@ -57,7 +58,7 @@ def execute(block: Any, config: Config) -> int:
     point = config.products.feedback | {
         name: factor * block[section, key] for name, section, key, factor in config.keys
     }
-    if point.get("mnu") == 0 and point.get(NEUTRINO_COUNT) not in (None, 1, 3):
+    if camb_settings.counts_no_neutrinos(point):
         del point[NEUTRINO_COUNT]
     reading.require_modelled(block, options, emulators, point)
     _score_previous(config)

@@ -12,6 +12,7 @@ from cosmoflash.core.portable import Floats
 from cosmoflash.cosmology import camb_settings
 from cosmoflash.cosmology.camb_derived import DERIVED, THERMAL
 from cosmoflash.cosmology.cosmology import Cosmology
+from cosmoflash.cosmology.emulators import FEEDBACK_NOTE
 from cosmoflash.cosmology.suppliers import Supplier
 from cosmoflash.cosmosis.reading import COSMOLOGY, Options
 from cosmoflash.observables.expansion import HUBBLE_LENGTH
@@ -73,7 +74,7 @@ class Products:
             settings, self.feedback = camb_settings.split_feedback(options.settings, supplier.emulators["matter"])
             options = replace(options, settings=settings)
         if self.feedback and "cmb" in options.models:
-            print("cosmoflash: the feedback acts on P(k) alone, and not on the lensing of the CMB.", file=sys.stderr)
+            print(f"cosmoflash: {FEEDBACK_NOTE}", file=sys.stderr)
         self.options, request = options, supplier.request
         self._background = request("background", z=options.z_background, growth=False)
         if "cmb" in options.models:

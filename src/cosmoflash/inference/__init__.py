@@ -4,7 +4,8 @@ from cosmoflash.core.errors import needs_extra
 
 with needs_extra("fit"):
     from cosmoflash.inference.analysis import Analysis, read_analysis
-    from cosmoflash.inference.likelihoods import CLASSES, Likelihood, from_function
+    from cosmoflash.inference.fisher_forecast import forecast
+    from cosmoflash.inference.likelihoods import CLASSES, Joint, Likelihood, from_function
     from cosmoflash.inference.optimise import best_fit, fisher, profile
     from cosmoflash.inference.posterior import Posterior
     from cosmoflash.inference.priors import Prior, log_uniform, normal, uniform
@@ -14,11 +15,13 @@ with needs_extra("fit"):
 __all__ = [
     "Analysis",
     "Chains",
+    "Joint",
     "Likelihood",
     "Posterior",
     "Prior",
     "best_fit",
     "fisher",
+    "forecast",
     "from_function",
     "log_uniform",
     "normal",

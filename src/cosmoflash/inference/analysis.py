@@ -8,10 +8,11 @@ from pydantic import Field, ValidationInfo, field_validator
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
 from cosmoflash.inference.likelihoods import LIKELIHOODS, Joint, Likelihood
+from cosmoflash.inference.likelihoods.base import Name
 from cosmoflash.inference.likelihoods.function import from_address, from_function
 from cosmoflash.inference.posterior import Posterior
 from cosmoflash.inference.priors import Prior, PriorOrValue
-from cosmoflash.inference.sampling.sampler import Sampler
+from cosmoflash.inference.sampling.settings import Sampler
 from cosmoflash.observables.loading import shipped
 from cosmoflash.readers.documents import Section, checked, read_yaml
 
@@ -37,8 +38,10 @@ class Analysis(Section):
 
     format: Literal[1] = 1
     likelihoods: list[Likelihood]
-    parameters: dict[str, PriorOrValue] = Field(default_factory=dict)
+    parameters: dict[str, PriorOrValue | Name] = Field(default_factory=dict)
     derived_priors: dict[str, Prior] = Field(default_factory=dict)
+    mock: dict[str, float] | None = None
+    assume_independent: bool = False
     emulators: dict[str, str] = Field(default_factory=dict)
     sampler: Sampler = Sampler()
     plot: list[str] = Field(default_factory=list, max_length=20)
@@ -61,10 +64,14 @@ class Analysis(Section):
             for role, name in files.items()
         }
 
+    def joint(self) -> Joint:
+        """Return the sum of the likelihoods, with their own data."""
+        return Joint.of(*self.likelihoods, assume_independent=self.assume_independent)
+
     def posterior(self) -> Posterior:
         """Read the data, and return the posterior."""
         return Posterior(
-            Joint.of(*self.likelihoods), self.parameters, derived_priors=self.derived_priors, emulators=self.emulators
+            self.joint(), self.parameters, derived_priors=self.derived_priors, emulators=self.emulators, mock=self.mock
         )
 
     def document(self) -> dict[str, Any]:
@@ -88,4 +95,6 @@ def read_analysis(source: PathLike) -> Analysis:
     document = read_yaml(path)
     if document.get("format", 1) != 1:
         raise InputError(f"{path} has format {document['format']!r:.12}, and this release reads 1; upgrade cosmoflash.")
+    if isinstance(sampler := document.get("sampler"), dict):
+        sampler.pop("series", None)  # in stored analyses; chains now always move on the emulators themselves
     return checked(Analysis, document, path, {"folder": path.parent})

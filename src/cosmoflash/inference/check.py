@@ -98,13 +98,15 @@ def _report(
     chains, analysis = Chains.load(folder), read_analysis(folder / ANALYSIS)
     if not _FEWEST_POINTS <= points <= min(chains.log_posterior.size, 10_000):
         raise InputError(f"points must be between {_FEWEST_POINTS} and {min(chains.log_posterior.size, 10_000)}.")
+    if chains.facts.get("method") == "fisher":
+        raise InputError(f"{folder} holds a Fisher forecast, and no chains to check; fit it without --fisher.")
     posterior = analysis.posterior()
     exact = Exact(Emulators(analysis.emulators), lambda run: _solve(run, results))
     term = posterior.likelihood.bind(exact)
     exact.finish_requests()
     rows = np.random.default_rng(0).permutation(chains.log_posterior.size)[:points]
     vectors = np.stack([chains[name].ravel()[rows] for name in posterior.names], axis=1)
-    if not np.allclose([posterior(x) for x in vectors], chains.log_posterior.ravel()[rows], rtol=0, atol=0.01):
+    if not np.ptp([posterior(x) for x in vectors] - chains.log_posterior.ravel()[rows]) < 0.01:
         raise InputError(f"the data or the emulators have changed since the fit in {folder}; run it again.")
 
     def exact_less_emulated(x: Floats) -> float:

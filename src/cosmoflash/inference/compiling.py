@@ -4,6 +4,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -12,7 +13,10 @@ import jax
 import numpy as np
 
 from cosmoflash.core.portable import Array, Floats
+from cosmoflash.core.program import core_count
 from cosmoflash.readers.folder import cache_folder
+
+BATCH = 16
 
 
 @cache
@@ -55,13 +59,34 @@ def outermost(function: Callable[..., Any]) -> Any:
     return jax.jit(function, compiler_options=_options())
 
 
-def slope_of(density: Callable[..., Array]) -> Callable[..., tuple[float, Floats]]:
-    """Return the function that gives a density and its gradient on NumPy, in float64."""
-    compiled = outermost(jax.value_and_grad(density))
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(core_count())
 
-    def slope(u: Floats, softness: Floats, jacobian: float = 1.0) -> tuple[float, Floats]:
-        with jax.enable_x64(True):
-            value, gradient = compiled(u, softness, np.float64(jacobian))
-        return float(value), np.asarray(gradient)
 
-    return slope
+class Batched:
+    """A JAX function of one vector, compiled once, and run in float64 on any number of NumPy rows."""
+
+    def __init__(self, function: Callable[[Array], Any], width: int) -> None:
+        self._function, self._width = function, width
+        self._compiling: Future[Any] | None = None
+
+    def start_compiling(self) -> "Future[Any]":
+        """Trace the function, and leave the compilation to another thread."""
+        if self._compiling is None:
+            with jax.enable_x64(True):
+                lowered = outermost(jax.vmap(self._function)).lower(np.zeros((BATCH, self._width)))
+            self._compiling = _threads(os.getpid()).submit(lowered.compile)
+        return self._compiling
+
+    def __call__(self, rows: Floats) -> Any:
+        """Return the function's results, each with a leading axis for the rows."""
+        compiled = self.start_compiling().result()
+
+        def run(batch: Floats) -> Any:
+            with jax.enable_x64(True):
+                return jax.tree.map(np.asarray, compiled(batch))
+
+        batches = np.resize(rows, (-(-len(rows) // BATCH), BATCH, self._width))
+        results = (_threads(os.getpid()).map if min(len(batches), core_count()) > 1 else map)(run, batches)
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *results)

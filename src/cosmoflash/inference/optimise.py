@@ -1,22 +1,24 @@
-"""The best fit, profile likelihoods, Fisher matrices, and the Gaussian approximation that whitens a posterior."""
+"""The best fit, profile likelihoods and Fisher matrices."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import differential_evolution
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import NUMPY, Floats
+from cosmoflash.cosmology.cosmology import Cosmology
+from cosmoflash.inference.climbing import DIFFERENCE, climb, curvatures
+from cosmoflash.inference.density import Density
+from cosmoflash.inference.modes import Modes, NowhereError, search
 from cosmoflash.inference.posterior import Posterior
-from cosmoflash.inference.priors import UNIT_SPREAD
 
-Slope = Callable[[Floats], tuple[float, Floats]]
-_STEP = 1e-5
-_SOFTNESS = 0.4  # of the posterior's standard deviation
-_TRIES = 200
+_TOLERANCE = 1e-9  # in ln p
+_POPULATION = 64
+_FISHER_STEP = 1e-4  # of a conditional width
 
 
 class BestFit(NamedTuple):
@@ -26,73 +28,42 @@ class BestFit(NamedTuple):
     log_posterior: float
 
 
-class Gaussian(NamedTuple):
-    """The coordinates of `Space`, at this ``softness``, are ``centre + root @ z``, with z near a unit normal."""
-
-    centre: Floats
-    root: Floats
-    softness: Floats
-
-
-def _start(posterior: Posterior, softness: Floats) -> Floats:
-    rng, typical = np.random.default_rng(0), posterior.typical()
-    for turn in range(_TRIES):
-        u = posterior.space.unconstrain(typical, softness) + rng.normal(size=len(typical)) * 0.5 * turn / _TRIES
-        if np.isfinite(np.append(*posterior.slope(u, softness))).all():
-            return u
-    with jax.enable_x64(True):
-        posterior.term.log_likelihood(posterior.cosmology(typical))  # outside jit, an emulator says why it refuses
-    raise InputError("the posterior is zero wherever it was tried; check the priors against one another.")
+def modes_of(posterior: Posterior, seed: int = 0) -> Modes:
+    """Return a posterior's modes, or say why an emulator refuses all of its prior."""
+    try:
+        return search(posterior.density, seed)
+    except NowhereError:
+        with jax.enable_x64(True):  # outside jit, an emulator gives its reason
+            posterior.term.log_likelihood(posterior.cosmology(posterior.typical()))
+        raise
 
 
-def _climb(slope: Slope, start: Floats, axes: Floats) -> tuple[Floats, float]:
-    """Maximise over ``start + axes @ z``."""
-    floor = slope(start)[0]
+def _along_a_wall(posterior: Posterior, start: Floats, root: Floats, softness: Floats) -> tuple[Floats, float]:
+    """Return the maximum near ``start`` and its value, with no gradient, which would point through the wall."""
 
-    def objective(z: Floats) -> tuple[Any, Floats]:
-        value, gradient = slope(start + axes @ z)
-        usable = np.isfinite(value) and np.isfinite(gradient).all()
-        return (-value, -gradient @ axes) if usable else (100 * (1 + z @ z) - floor, 200 * z)
+    def cost(z: Floats) -> Floats:
+        x = posterior.space.constrain(NUMPY, start + z.T @ root.T, softness)[0]
+        return np.asarray(np.minimum(-posterior.density.details(x)[0], 1e100))
 
-    if not np.isfinite(floor) or not axes.size:
-        return start, floor
-    found = minimize(
-        objective, np.zeros(axes.shape[1]), jac=True, method="BFGS", options={"gtol": 1e-4, "maxiter": 1000}
+    population = np.random.default_rng(0).normal(size=(_POPULATION, len(start))) * (np.arange(_POPULATION) > 0)[:, None]
+    settings = {"mutation": (0.4, 0.9), "recombination": 0.95, "tol": 0, "atol": 1e-3, "maxiter": 300, "polish": False}
+    found = differential_evolution(
+        cost, [(-50, 50)] * len(start), init=population, vectorized=True, updating="deferred", seed=0, **settings
     )
-    return start + axes @ found.x, -float(found.fun)
+    return start + root @ found.x, -float(found.fun)
 
 
-def _root(slope: Slope, u: Floats) -> Floats:
-    """Return a square root of the inverse curvature, from differences of the gradient."""
-    curvature = np.array([slope(u - step)[1] - slope(u + step)[1] for step in _STEP * np.eye(len(u))]) / (2 * _STEP)
-    values, axes = np.linalg.eigh(np.nan_to_num(curvature + curvature.T) / 2)
-    return axes / np.sqrt(np.maximum(np.abs(values), UNIT_SPREAD**-2))
-
-
-def laplace(posterior: Posterior) -> Gaussian:
-    """Return the Gaussian at the mode of the density in unbounded coordinates."""
-    softness = np.full(len(posterior.names), _SOFTNESS * UNIT_SPREAD)
-    u = _start(posterior, softness)
-    for turn in range(4):
-        slope = partial(posterior.slope, softness=softness)
-        u, _ = _climb(slope, u, _root(slope, u))
-        if turn in (1, 2):
-            x = constrained(posterior, u, softness)
-            softness = _SOFTNESS * np.linalg.norm(_root(slope, u), axis=1)
-            u = posterior.space.unconstrain(x, softness)
-    return Gaussian(u, _root(slope, u), softness)
-
-
-def constrained(posterior: Posterior, u: Floats, softness: Floats) -> Floats:
-    """Return the parameters at unbounded coordinates, which may have leading axes."""
-    return posterior.space.constrain(NUMPY, u, softness)[0]
-
-
-def best_fit(posterior: Posterior, start: Gaussian | None = None) -> BestFit:
-    """Return the maximum of the posterior density in the sampled parameters."""
-    centre, root, softness = start or laplace(posterior)
-    u, value = _climb(partial(posterior.slope, softness=softness, jacobian=0), centre, root)
-    return BestFit(dict(zip(posterior.names, constrained(posterior, u, softness).tolist(), strict=True)), value)
+def best_fit(posterior: Posterior, modes: Modes | None = None) -> BestFit:
+    """Return the highest maximum of the posterior density in the sampled parameters, over the whole prior."""
+    modes = modes or modes_of(posterior)
+    slopes = partial(posterior.density.slopes, softness=modes.softness, jacobian=False)
+    summits = climb(slopes, modes.centres, modes.roots, _TOLERANCE)
+    highest = int(summits.value.argmax())
+    u, value = summits.position[highest], float(summits.value[highest])
+    if summits.walled[highest]:
+        u, value = _along_a_wall(posterior, u, modes.roots[highest], modes.softness)
+    x = posterior.space.constrain(NUMPY, u, modes.softness)[0]
+    return BestFit(dict(zip(posterior.names, x.tolist(), strict=True)), value)
 
 
 def profile(posterior: Posterior, name: str, values: Iterable[float]) -> Floats:
@@ -102,32 +73,39 @@ def profile(posterior: Posterior, name: str, values: Iterable[float]) -> Floats:
     """
     if name not in posterior.names:
         raise InputError(f"{name} is not among the sampled parameters, {', '.join(posterior.names)}.")
-    gaussian, place = laplace(posterior), posterior.names.index(name)
-    slope = partial(posterior.slope, softness=gaussian.softness, jacobian=0)
-    best = best_fit(posterior, gaussian)
-    covariance = gaussian.root @ gaussian.root.T
-    along = covariance[place] / covariance[place, place]
-    low, high = posterior.priors[name].bounds
-    variances, axes = np.linalg.eigh(covariance - np.outer(along, covariance[place]))
-    axes = (axes * np.sqrt(np.abs(variances)))[:, 1:] * (np.arange(len(along)) != place)[:, None]
-
-    def highest(value: float) -> float:
-        shift = (
-            posterior.space.unconstrain(posterior.vector(best.point | {name: value}), gaussian.softness)[place]
-            - gaussian.centre[place]
-        )
-        starts = gaussian.centre + shift * along, gaussian.centre + shift * np.eye(len(along))[place]
-        return _climb(slope, max(starts, key=lambda u: slope(u)[0]), axes)[1]
-
-    return np.array([2 * (best.log_posterior - highest(value)) if low <= value <= high else np.inf for value in values])
+    modes, place, values = modes_of(posterior), posterior.names.index(name), np.array(list(values), float)
+    slopes = partial(posterior.density.slopes, softness=modes.softness, jacobian=False)
+    (low, high), axis = posterior.priors[name].bounds, np.eye(len(posterior.names))[place]
+    x = np.where(axis, np.clip(values, low, high)[:, None], posterior.typical())
+    wanted, highest = posterior.space.unconstrain(x, modes.softness)[:, place], np.full(len(values), -np.inf)
+    for centre, root in zip(modes.centres, modes.roots, strict=True) if len(values) else ():
+        along = root @ root[place] / (root[place] @ root[place])
+        others = (root - np.outer(along, root[place])) * (1 - axis)[:, None]
+        starts = np.vstack([centre + np.outer(wanted - centre[place], direction) for direction in (along, axis)])
+        highest = np.maximum(highest, climb(slopes, starts, others, _TOLERANCE).value.reshape(2, -1).max(axis=0))
+    return np.where(
+        (low <= values) & (values <= high), 2 * (best_fit(posterior, modes).log_posterior - highest), np.inf
+    )
 
 
 def fisher(posterior: Posterior, point: Any = None, *, priors: bool = True) -> Floats:
-    """Return minus the Hessian of ln L in the sampled parameters, by default at the best fit and with the priors.
+    """Return minus the Hessian of ln L in the sampled parameters, with the priors.
 
-    This is the observed information. For a forecast, give the likelihood noise-free data made at ``point``.
+    It is taken at ``point``; by default at the posterior's ``mock``, where it is the expected information, or else at
+    the best fit.
     """
-    x = posterior.vector(best_fit(posterior).point if point is None else point)
-    with jax.enable_x64(True):
-        posterior.log_terms(x)  # raises, with the reason, outside the box
-        return -np.asarray(jax.jit(jax.hessian(lambda x: sum(posterior.log_terms(x)[: 1 + priors])))(x))
+    x = posterior.vector(fiducial(posterior) if point is None else point)
+    posterior.require_inside(x)
+    space = posterior.space
+    density = posterior.density if priors else Density(space, lambda x: posterior.log_terms(x)[0], x)
+    rough = curvatures(density.gradients, x[None], DIFFERENCE * space.span * np.where(space.logarithmic, x, 1))[0]
+    widths = np.minimum((np.abs(np.diag(rough)) + 1e-300) ** -0.5, space.span * np.where(space.logarithmic, x, 1))
+    return np.asarray(curvatures(density.gradients, x[None], _FISHER_STEP * widths)[0])
+
+
+def fiducial(posterior: Posterior) -> dict[str, float]:
+    """Return the sampled parameters of the mock, or without one of the best fit."""
+    if not posterior.mock:
+        return best_fit(posterior).point
+    cosmology = Cosmology.of_point(posterior.mock, posterior.supplier)
+    return {name: float(cosmology[name]) for name in posterior.names}

@@ -18,16 +18,16 @@ from cosmoflash.core.precision import TwoPrecisions
 from cosmoflash.core.prepared import namespace_of
 from cosmoflash.core.tracing import JAX
 from cosmoflash.cosmology.cosmology import Cosmology
-from cosmoflash.cosmology.emulators import Emulators
-from cosmoflash.cosmology.suppliers import Emulated, Prediction
-from cosmoflash.inference.compiling import slope_of
+from cosmoflash.cosmology.emulators import FEEDBACK_NOTE, Emulators
+from cosmoflash.cosmology.suppliers import Emulated
+from cosmoflash.inference.density import Density, refused_as_impossible
 from cosmoflash.inference.likelihoods.base import Joint, Priors
+from cosmoflash.inference.likelihoods.mock import mocked
 from cosmoflash.inference.needs import Needs, traced_needs
 from cosmoflash.inference.priors import Prior, Space
+from cosmoflash.inference.ties import untied
 from cosmoflash.parameters import Reach, target_of
 
-Approximation = Callable[[Array], Mapping[Prediction, Any]]
-"""Maps the sampled parameters to the results of some predictions, which are then not computed."""
 DERIVED = ("H0", "ombh2", "omch2", "logA", "omegam", "sigma8", "S8", "rdrag", "thetastar", "cosmomc_theta", "age")
 W_PLUS_WA = "w+wa"
 _LATE = ("logA", "sigma8", "S8")
@@ -53,17 +53,21 @@ class Posterior(TwoPrecisions):
     likelihood
         A likelihood, or a function of a `cosmoflash.Cosmology` that returns ln L. None for the prior alone.
     parameters
-        Priors, or numbers to hold fixed. They replace the likelihood's own. A cosmological parameter that is needed
-        and not listed is uniform over the emulators' box.
+        Priors, numbers to hold fixed, or the name of another parameter to equal. They replace the likelihood's own.
+        A cosmological parameter that is needed and not listed is uniform over the emulators' box.
     derived_priors
         Further factors, on any of `DERIVED` or on ``"w+wa"``.
     emulators
         Files or emulators to use in place of the shipped ones, by model.
+    mock
+        A point whose noise-free model replaces every data vector.
 
     Attributes
     ----------
     asked, priors
         The sampled parameters' priors, as given and as cut to the emulators' box.
+    ties
+        The sampled parameter that each tied one equals.
     unstated
         The parameters whose prior is that box, because none was given.
     notes
@@ -73,20 +77,25 @@ class Posterior(TwoPrecisions):
     def __init__(
         self,
         likelihood: Any = None,
-        parameters: Priors | None = None,
+        parameters: Mapping[str, Prior | float | str] | None = None,
         *,
         derived_priors: Mapping[str, Prior] | None = None,
         emulators: Mapping[str, Any] | None = None,
+        mock: Mapping[str, float] | None = None,
     ) -> None:
-        given, self.derived_priors = dict(parameters or {}), dict(derived_priors or {})
-        self._arguments = likelihood, given, self.derived_priors, emulators
+        parameters, self.derived_priors = dict(parameters or {}), dict(derived_priors or {})
+        self._arguments = likelihood, parameters, self.derived_priors, emulators, mock
         self.likelihood = Joint.of(*[likelihood] * (likelihood is not None))
-        set_by = table.targets_of(given)
+        self.mock: dict[str, float] = {}
+        if mock is not None:
+            self.likelihood, self.mock = mocked(self.likelihood, mock, parameters, emulators)
+        set_by = table.targets_of(parameters)
         defaults = {name: prior for name, prior in self.likelihood.priors().items() if name not in set_by}
+        given, self.ties = untied(parameters, defaults)
         needs = self._bind(emulators, defaults | given)
-        self._require_effects(given, needs.read)
+        self._require_effects(parameters, needs.read)
         self.box = self.emulators.box()
-        self.unstated = self._unstated({target_of(name) for name in (*defaults, *given)}, needs.missing)
+        self.unstated = self._unstated({target_of(name) for name in (*defaults, *parameters)}, needs.missing)
         everything = {name: Prior(uniform=self.box[name]) for name in self.unstated} | defaults | given
         order = {name: place for place, name in enumerate(table.COSMOLOGY)}
         self.fixed, self.asked = _split(
@@ -94,11 +103,18 @@ class Posterior(TwoPrecisions):
         )
         if not self.asked:
             raise InputError("every parameter is fixed, so there is nothing to sample.")
-        self.emulators.require_modelled(self._cosmological(self.fixed), self._cosmological(self.asked))
+        if loose := [name for name, source in self.ties.items() if source not in self.asked]:
+            source = self.ties[loose[0]]
+            advice = table.advice_on(source, self.asked) * (source not in table.NAMES)
+            raise InputError(f"{loose[0]} is tied to {source!r}, which has no prior or value. {advice}".strip())
+        self.emulators.require_modelled(self._cosmological(self.fixed), self._cosmological(self.asked | self.ties))
         self.priors = {name: self._in_box(name, prior) for name, prior in self.asked.items()}
         self.names = list(self.priors)
         self.space = Space(list(self.priors.values()))
-        self.derived_names = self._derivable(everything)
+        self.derived_names = self._derivable(
+            everything | {name: self.asked[source] for name, source in self.ties.items()}
+        )
+        self.derived_names += self.ties
         if unknown := self.derived_priors.keys() - {*self.derived_names, *self.names, W_PLUS_WA}:
             raise InputError(
                 f"derived_priors has {', '.join(unknown)}; "
@@ -118,9 +134,10 @@ class Posterior(TwoPrecisions):
         self.emulators = Emulators(sources)
         self.supplier = Emulated(self.emulators, compile_after=_CALLS_ON_NUMPY, keep_requests=True)
         self.term = self.likelihood.bind(self.supplier)
-        needs = traced_needs(self.term, self.supplier, *_split(stated))
+        fixed, varied = _split(stated)
+        needs = traced_needs(self.term, self.supplier, fixed, [*varied, *self.ties])
         self.emulators.settle_neutrinos()
-        stand_ins = stated.keys() & table.STAND_INS.keys()
+        stand_ins = {*stated, *self.ties} & table.STAND_INS.keys()
         if self.derived_priors or (stand_ins and (self.emulators.uses or not self.likelihood.parts)):
             late = not stand_ins.union(self.derived_priors).isdisjoint(_LATE)
             self.emulators.use("background", Reach.MATTER if late else Reach.GEOMETRY)
@@ -130,9 +147,10 @@ class Posterior(TwoPrecisions):
         self.emulators.require_one_background()
         return needs._replace(missing=needs.missing + ["ns"] * ("sigma8" in stand_ins and bool(self.emulators.uses)))
 
-    def _require_effects(self, given: Priors, read: set[str]) -> None:
+    def _require_effects(self, given: Mapping[str, Any], read: set[str]) -> None:
         """Refuse a name that nothing reads, and an emulator that nothing calls."""
         nuisances = [name for name in self.likelihood.priors() if not self.emulators.knows(name)]
+        read = read | {source for source in given.values() if isinstance(source, str)}
         for name in given:
             known = not self.likelihood.parts or name in nuisances or name in read or self.emulators.knows(name)
             if not known or not re.fullmatch(r"[A-Za-z]\w*", str(name)):
@@ -155,7 +173,7 @@ class Posterior(TwoPrecisions):
         return needed
 
     def _notes(self, given: Priors, read: set[str]) -> list[str]:
-        notes = [
+        notes = [*self.likelihood.notes] + [
             f"the prior on {name} is cut to the emulators' range [{prior.bounds[0]:g}, {prior.bounds[1]:g}]"
             for name, prior in self.priors.items()
             if prior.bounds != self.asked[name].bounds and not prior.normal
@@ -172,7 +190,7 @@ class Posterior(TwoPrecisions):
             f"{why}: {'; '.join(f'{name} {priors[name]}' for name in names)}" for why, names in groups.items() if names
         ]
         if table.FEEDBACK in given and "cmb" in self.emulators.uses and self.emulators.leaves_out_feedback("cmb"):
-            notes.append(f"{table.FEEDBACK} acts on the matter spectrum alone, and not on the lensing of the CMB")
+            notes.append(FEEDBACK_NOTE)
         reach = max(self.emulators.uses.values(), default=-1)
         idle = [
             name
@@ -184,7 +202,7 @@ class Posterior(TwoPrecisions):
     def priors_in_use(self) -> dict[str, Any]:
         """Return every prior as JSON data: those sampled as cut to the box, those integrated out, and derived ones."""
         sampled = self.priors | self.likelihood.marginalised_priors()
-        priors = {name: prior.document() for name, prior in sampled.items()} | self.fixed
+        priors = {name: prior.document() for name, prior in sampled.items()} | self.fixed | self.ties
         return priors | {f"derived {name}": prior.document() for name, prior in self.derived_priors.items()}
 
     def range_of(self, name: str) -> tuple[float, float]:
@@ -231,7 +249,8 @@ class Posterior(TwoPrecisions):
 
     def cosmology(self, x: Array) -> Cosmology:
         """Return the cosmology, with the nuisance parameters, at a vector of the sampled ones."""
-        return Cosmology.of_point(self.fixed | dict(zip(self.names, x, strict=True)), self.supplier)
+        point = self.fixed | dict(zip(self.names, x, strict=True))
+        return Cosmology.of_point(point | {name: point[source] for name, source in self.ties.items()}, self.supplier)
 
     def derived(self, x: Array) -> dict[str, Array]:
         """Return the `derived_names`."""
@@ -241,28 +260,40 @@ class Posterior(TwoPrecisions):
         """Return the `derived_names` of a `cosmology`."""
         return {name: cosmology[name] for name in self.derived_names}
 
+    def log_joint_prior(self, cosmology: Cosmology) -> Array:
+        """Return the priors that are not independent: the derived ones and the likelihoods' own, up to a constant."""
+        prior = self.term.log_prior(cosmology)
+        for name, factor in self.derived_priors.items():
+            prior += factor.log_factor(cosmology["w"] + cosmology["wa"] if name == W_PLUS_WA else cosmology[name])
+        return prior
+
     def log_terms(self, x: Array, cosmology: Cosmology | None = None) -> tuple[Array, Array]:
         """Return ln L and the log prior inside the priors' bounds. Either is NaN where an emulator refuses."""
         cosmology = cosmology or self.cosmology(x)
-        prior = self.space.log_prior(x) + self.term.log_prior(cosmology)
-        for name, factor in self.derived_priors.items():
-            prior += factor.log_factor(cosmology["w"] + cosmology["wa"] if name == W_PLUS_WA else cosmology[name])
-        return self.term.log_likelihood(cosmology), prior
-
-    def unbounded(
-        self, u: Array, softness: Array, jacobian: Array = 1.0, approximation: Approximation | None = None
-    ) -> Array:
-        """Return the log density in the coordinates of `Space`; with ``jacobian=0``, the posterior of x there."""
-        x, volume = self.space.constrain(JAX, u, softness)
-        cosmology = self.cosmology(x)
-        if approximation:
-            cosmology.supply(approximation(x))
-        return refused_as_impossible(sum(self.log_terms(x, cosmology)) + jacobian * volume)
+        prior = self.space.log_prior(x) + self.log_joint_prior(cosmology)
+        return self.term.log_likelihood(cosmology) - self.term.offset, prior
 
     @cached_property
-    def slope(self) -> Callable[..., tuple[float, Floats]]:
-        """`unbounded` with its gradient."""
-        return slope_of(self.unbounded)
+    def density(self) -> Density:
+        """The posterior as samplers call it. Its details are the further parameters, and each likelihood's χ²."""
+        integrated = list(self.likelihood.marginalised_priors())
+
+        def detailed(x: Array, normals: Array) -> tuple[Array, Any]:
+            cosmology = self.cosmology(x)
+            recovered = self.term.recover(cosmology, dict(zip(integrated, normals, strict=True)))
+            columns = [*self.derived_at(cosmology).values(), *(recovered[name] for name in integrated)]
+            chi2 = [term.chi2(cosmology) for term in self.term.members.values()]
+            return sum(self.log_terms(x, cosmology)), (jnp.array(columns), jnp.array(chi2))
+
+        groups = [np.isin(self.names, sample.inputs + sample.linear) for sample in self.term.samples]
+        return Density(
+            self.space,
+            lambda x: sum(self.log_terms(x)),
+            self.typical(),
+            detailed=detailed,
+            groups=groups,
+            normals=len(integrated),
+        )
 
     @cached_property
     def _compiled(self) -> dict[bool, Callable[[Array], Array]]:
@@ -323,10 +354,5 @@ class Posterior(TwoPrecisions):
         )
 
 
-def _rebuilt(likelihood: Any, parameters: Priors, derived_priors: Mapping[str, Prior], emulators: Any) -> Posterior:
-    return Posterior(likelihood, parameters, derived_priors=derived_priors, emulators=emulators)
-
-
-def refused_as_impossible(value: Array) -> Array:
-    """Return a log density, with −inf for the NaN that an emulator gives outside its box."""
-    return jnp.where(jnp.isnan(value), -jnp.inf, value)
+def _rebuilt(likelihood: Any, parameters: Any, derived_priors: Any, emulators: Any, mock: Any) -> Posterior:
+    return Posterior(likelihood, parameters, derived_priors=derived_priors, emulators=emulators, mock=mock)

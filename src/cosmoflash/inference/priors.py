@@ -7,9 +7,10 @@ from typing import Annotated, Any, Self
 import jax.numpy as jnp
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
-from scipy.special import ndtr, ndtri
+from scipy.special import expit, ndtr, ndtri
 
-from cosmoflash.core.portable import Array, Floats, Namespace
+from cosmoflash.core.portable import NUMPY, Array, Floats, Namespace
+from cosmoflash.core.prepared import namespace_of
 from cosmoflash.readers.documents import Section
 
 End = Annotated[float, Field(allow_inf_nan=True)]
@@ -73,9 +74,17 @@ class Prior(Section):
 
     def __str__(self) -> str:
         """Spell the prior as an analysis file does."""
-        return ", ".join(
-            f"{kind} [{pair[0]:g}, {pair[1]:g}]" for kind, pair in self.model_dump(exclude_none=True).items()
-        )
+        return described(self.document())
+
+
+def described(entry: Any) -> str:
+    """Spell a prior's `Prior.document` as an analysis file does; or a fixed value, or the name in a tie."""
+    if not isinstance(entry, dict):
+        return f"= {entry if isinstance(entry, str) else format(entry, 'g')}"
+    return ", ".join(
+        f"{kind} [{-math.inf if low is None else low:g}, {math.inf if high is None else high:g}]"
+        for kind, (low, high) in entry.items()
+    )
 
 
 def uniform(low: float, high: float) -> Prior:
@@ -125,12 +134,14 @@ class Space:
             mass = np.where(
                 np.isfinite(sigma), math.sqrt(2 * math.pi) * sigma * np.ptp(self._quantiles, axis=0), self.span
             )
-        self._normalisation = float(np.log(mass).sum())
+        self.log_mass = float(np.log(mass).sum())
+        """The logarithm of the integral of the priors before they are normalised."""
 
     def log_prior(self, x: Array) -> Array:
-        """Return the normalised log density inside the bounds."""
-        value = -0.5 * (((x - self.mean) * self.precision) ** 2).sum() - self._normalisation
-        return value - jnp.log(x[self.logarithmic]).sum() if self.logarithmic.any() else value
+        """Return the normalised log density inside the bounds. x may have leading axes."""
+        value = -0.5 * (((x - self.mean) * self.precision) ** 2).sum(axis=-1) - self.log_mass
+        logs = namespace_of(x).log(x[..., self.logarithmic]).sum(axis=-1) if self.logarithmic.any() else 0.0
+        return value - logs
 
     def inside(self, x: Array) -> Array:
         """Return whether x obeys every bound."""
@@ -140,22 +151,24 @@ class Space:
         under, over = (xp.library.logaddexp(0, beyond / softness) * self.bounded for beyond in (-u, u - 1))
         return under, over
 
-    def bent(self, xp: Namespace, u: Array, softness: Floats) -> Array:
-        """Return u with its bends, in which x or ln x is linear."""
-        under, over = self._bends(xp, u, softness)
-        return u + softness * (under - over)
-
     def constrain(self, xp: Namespace, u: Array, softness: Floats) -> tuple[Array, Array]:
         """Return x, and ln |dx/du|."""
         lib = xp.library
         under, over = self._bends(xp, u, softness)
-        x = self.start + self.span * self.bent(xp, u, softness)
+        x = self.start + self.span * (u + softness * (under - over))
         jacobian = (np.log(self.span) + self.bounded * lib.log1p(-xp.exp(-1 / softness)) - under - over).sum(axis=-1)
         if self.logarithmic.any():
             return lib.where(self.logarithmic, xp.exp(x * self.logarithmic), x), jacobian + (x * self.logarithmic).sum(
                 axis=-1
             )
         return x, jacobian
+
+    def pull_back(self, u: Floats, softness: Floats, gradient: Floats) -> tuple[Floats, Floats]:
+        """Return a gradient by x as one by u, and the gradient of ln |dx/du|."""
+        under, over = (expit(beyond / softness) * self.bounded for beyond in (-u, u - 1))
+        rate = self.span * (1 - under - over)
+        scale = np.where(self.logarithmic, self.constrain(NUMPY, u, softness)[0], 1) if self.logarithmic.any() else 1
+        return gradient * rate * scale, (under - over) / softness + rate * self.logarithmic
 
     def unconstrain(self, x: Floats, softness: Floats) -> Floats:
         """Return u."""

@@ -53,7 +53,7 @@ def load(name: PathLike) -> Any:
         if contents.format < storage.FORMAT:
             from cosmoflash.observables.migration import from_format_1
 
-            contents = from_format_1(contents, storage.read(PRETRAINED / "background.safetensors").tensors)
+            contents = from_format_1(contents, PRETRAINED / "background.safetensors")
         return build(contents)
     except (KeyError, IndexError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not a whole emulator: {type(error).__name__} {error}") from None

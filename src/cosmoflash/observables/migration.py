@@ -1,12 +1,13 @@
 """Bring an emulator file of an earlier format up to date, without changing any of its results."""
 
 import copy
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cosmoflash.core.network import Tensors
-from cosmoflash.core.storage import Contents
+from cosmoflash.core.storage import Contents, read
 from cosmoflash.observables.matter import PROBES
 from cosmoflash.parameters import NEUTRINO_COUNT
 
@@ -47,7 +48,7 @@ def _update_physical(description: dict[str, Any]) -> None:
     attributes |= {"learned": learned, "cooling": False, "w_plus_wa": -0.5}
 
 
-def from_format_1(contents: Contents, background: Tensors) -> Contents:
+def from_format_1(contents: Contents, background: Path) -> Contents:
     """Return a file's contents in format 2, with the damping scale of the shipped ``background``."""
     description, tensors = copy.deepcopy(contents.description), dict(contents.tensors)
     if "early.out.bias" not in tensors:
@@ -63,6 +64,5 @@ def from_format_1(contents: Contents, background: Tensors) -> Contents:
     if "hmcode.basis" in tensors:
         description["attributes"]["switch_in_logs"] = True
         tensors["probes"] = np.zeros((tensors["linear.basis"].shape[-1], PROBES))
-    return Contents(
-        description, tensors | {name: tensor for name, tensor in background.items() if name.startswith("damping.")}
-    )
+    damping = {name: tensor for name, tensor in read(background).tensors.items() if name.startswith("damping.")}
+    return Contents(description, tensors | damping)

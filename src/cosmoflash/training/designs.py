@@ -87,28 +87,9 @@ def _scale(recipe: Recipe, region: Region, names: list[str], unit: Floats, widen
     return columns
 
 
-def _under_our_names(samples: Columns) -> Columns:
-    """Add the columns that a chain has under an alias, or under CosmoMC's, CLASS's or CosmoSIS's names."""
-    found = {name.rpartition("--")[2].lower(): values for name, values in samples.items()}
-    if "h0" in found and found["h0"].mean() < 2:  # CosmoSIS's h0 is h
-        found["h"] = found.pop("h0")
-    found |= {"as": found["a_s"]} if "a_s" in found else {}
-    if "omega_b" in found and found["omega_b"].mean() > 0.035:  # Ω_b, or MontePython's 100 ω_b
-        del found["omega_b"]
-    columns = {}
-    for name in parameters.TABLE:
-        aliases = [alias for alias in parameters.ALIASES if parameters.target_of(alias) == name]
-        others = [other for code in ("chains", "class", "cosmosis") for other in parameters.names_in(code, name)]
-        if spelling := next((other for other in (name, *others, *aliases) if other.lower() in found), None):
-            convert = parameters.ALIASES[spelling].convert if spelling in parameters.ALIASES else None
-            columns[name] = convert(np, found[spelling.lower()]) if convert else found[spelling.lower()]
-    return samples | columns
-
-
 def _around_chain(recipe: Recipe, region: Region) -> Callable[[Floats], Floats]:
     """Return a map that turns uniform points into an inflated Gaussian, in the chain's own parameters."""
-    samples, weights = read_chain(str(region.chain), region.burn_in)
-    samples = _under_our_names(samples)
+    samples, weights, *_ = read_chain(str(region.chain), region.burn_in)
     if absent := [
         name for name in recipe.slow_names if name in parameters.REQUIRED and name not in (*samples, *region.box)
     ]:

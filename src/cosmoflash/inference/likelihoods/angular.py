@@ -81,9 +81,10 @@ class Bin(Section):
             return jnp.stack([jnp.concatenate([found[name] for name in SPECTRA]), flat])
 
         return SampleData(
+            self.name,
             np.concatenate(columns),
             np.tile(ell, 2),
-            np.repeat([f"{self.name} {name}" for name in SPECTRA], len(ell)),
+            np.repeat(SPECTRA, len(ell)),
             "ℓ",
             np.tile(keep, 2),
             [f"{name}_{self.name}" for name in DEFAULT_PRIORS[model]],

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, product, starmap
 from pathlib import Path
+from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
@@ -42,11 +43,13 @@ Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$", max_
 Priors = Mapping[str, Prior | float]
 
 
-class Panel(NamedTuple):
-    """One curve of data with its errors, and the model."""
+class Curve(NamedTuple):
+    """One curve of data with its errors, and the model. Curves with the same title and axes share a panel."""
 
     title: str
     axis: str
+    quantity: str
+    legend: str
     x: Floats
     data: Floats
     sigma: Floats
@@ -58,12 +61,15 @@ class SampleData(NamedTuple):
 
     Attributes
     ----------
+    labels
+        Each value's quantity, such as ``P2`` or ``gg``.
     inputs
-        The nuisance parameters that ``model`` reads. It is quadratic in them.
+        The nuisance parameters that ``model`` reads.
     model
         Returns rows: the model with the ``linear`` parameters at zero, then its derivative by each of them.
     """
 
+    name: str
     data: Floats
     x: Floats
     labels: NDArray[np.str_]
@@ -74,25 +80,53 @@ class SampleData(NamedTuple):
     model: Prediction
 
 
+class DataVector(NamedTuple):
+    """A likelihood's values and their errors, their noise-free ``model``, and the likelihood of ``other`` values."""
+
+    values: Floats
+    sigma: Floats
+    model: Prediction
+    other: Callable[[Floats], "LikelihoodTerm"]
+
+
+def no_prior(cosmology: Cosmology) -> Array:
+    """Return the logarithm of a flat prior."""
+    return 0.0
+
+
 class LikelihoodTerm(NamedTuple):
     """A likelihood as functions of a `Cosmology`, which holds the nuisance parameters too.
 
     Attributes
     ----------
     log_prior
-        Any prior that couples nuisance parameters.
+        Any prior that couples nuisance parameters, up to a constant.
     recover
-        Maps a cosmology and a random key to a draw of the parameters that were marginalised analytically.
+        Maps a cosmology, and a unit normal under each one's name, to a draw of the parameters that were integrated out.
     undeclared
         Users' functions, whose needs are known only once they have been called.
+    offset
+        The constant that the published form of ln L adds to −χ²/2, such as −ln det C/2. A posterior leaves it out.
+    misfit
+        The χ² of the data, if integrating out parameters adds other terms to ln L.
+    members
+        The terms of a sum, by name.
     """
 
     log_likelihood: Callable[[Cosmology], Array]
-    panels: Callable[[Cosmology], list[Panel]] = lambda cosmology: []
-    log_prior: Callable[[Cosmology], Array] = lambda cosmology: 0.0
-    recover: Callable[[Cosmology, Array], dict[str, Array]] = lambda cosmology, key: {}
+    curves: Callable[[Cosmology], list[Curve]] = lambda cosmology: []
+    log_prior: Callable[[Cosmology], Array] = no_prior
+    recover: Callable[[Cosmology, Mapping[str, Array]], dict[str, Array]] = lambda cosmology, normals: {}
     samples: Sequence[SampleData] = ()
     undeclared: Sequence[Callable[[Cosmology], Array]] = ()
+    data: DataVector | None = None
+    offset: float = 0.0
+    misfit: Callable[[Cosmology], Array] | None = None
+    members: Mapping[str, "LikelihoodTerm"] = MappingProxyType({})
+
+    def chi2(self, cosmology: Cosmology) -> Array:
+        """Return χ², or for a user's function −2 ln L."""
+        return self.misfit(cosmology) if self.misfit else -2 * (self.log_likelihood(cosmology) - self.offset)
 
 
 class Likelihood(Section):
@@ -127,6 +161,11 @@ class Likelihood(Section):
     def entry(self) -> dict[str, Any]:
         """Return this likelihood as an analysis file lists it."""
         return {self.label: self.model_dump(exclude_unset=True)}
+
+    @property
+    def title(self) -> str:
+        """What results call it."""
+        return self.label or type(self).__name__
 
     @property
     def parts(self) -> tuple["Likelihood", ...]:
@@ -201,36 +240,44 @@ class _Evaluator(TwoPrecisions):
         raise InputError(f"this likelihood reads no parameter {', '.join(further)}; {advice}")
 
 
-def _refuse_overlap(one: Likelihood, other: Likelihood) -> None:
-    mine, theirs = (one.coverage(), other.coverage()) if one.skies & other.skies else ({}, {})
-    for spectrum in mine.keys() & theirs.keys():
-        (a, b), (c, d) = mine[spectrum], theirs[spectrum]
-        if max(a, c) <= min(b, d):
-            raise InputError(
-                f"{one.label} and {other.label} share sky and both use {spectrum} at ℓ = {max(a, c):.0f} to "
-                f"{min(b, d):.0f}, "
-                "so they are not independent; cut them apart with lmin, lmax or spectra."
-            )
+def _overlap(one: Likelihood, other: Likelihood) -> str:
+    """Return the modes that two likelihoods both count, or nothing."""
     if type(one) is type(other) and repr(one) == repr(other):
         raise InputError(f"{one.label or 'a function'} is in the analysis twice.")
+    mine, theirs = (one.coverage(), other.coverage()) if one.skies & other.skies else ({}, {})
+    for spectrum in sorted(mine.keys() & theirs.keys()):
+        (a, b), (c, d) = mine[spectrum], theirs[spectrum]
+        if max(a, c) <= min(b, d):
+            shared = f"{spectrum} at ℓ = {max(a, c):.0f} to {min(b, d):.0f}"
+            return f"{one.label} and {other.label} share sky and both use {shared}"
+    return ""
 
 
 class Joint(Likelihood):
     """A sum of independent likelihoods. With none, it is the prior alone."""
 
     members: tuple[Likelihood, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, *terms: Any) -> "Joint":
-        """Return the sum of likelihoods and of functions of a cosmology, unless two count the same modes."""
+    def of(cls, *terms: Any, assume_independent: bool = False) -> "Joint":
+        """Return the sum of likelihoods and of functions of a cosmology.
+
+        Two that count the same modes are refused, unless you ``assume_independent``.
+        """
         from cosmoflash.inference.likelihoods.function import from_function
 
-        members = [
-            part for term in terms for part in (term if isinstance(term, Likelihood) else from_function(term)).parts
-        ]
-        for pair in combinations(members, 2):
-            _refuse_overlap(*pair)
-        return cls(members=tuple(members))
+        summed = [term if isinstance(term, Likelihood) else from_function(term) for term in terms]
+        notes = [note for term in summed if isinstance(term, Joint) for note in term.notes]
+        pairs = (pair for one, other in combinations(summed, 2) for pair in product(one.parts, other.parts))
+        for overlap in filter(None, starmap(_overlap, pairs)):
+            if not assume_independent:
+                raise InputError(
+                    f"{overlap}, so they are not independent; "
+                    "cut them apart with lmin, lmax or spectra, or set assume_independent."
+                )
+            notes.append(f"{overlap}, and are assumed to be independent")
+        return cls(members=tuple(part for term in summed for part in term.parts), notes=tuple(notes))
 
     @property
     def parts(self) -> tuple[Likelihood, ...]:
@@ -255,15 +302,20 @@ class Joint(Likelihood):
     def bind(self, supplier: Supplier) -> LikelihoodTerm:
         """Bind every member."""
         terms = [member.among(self.members).bind(supplier) for member in self.members]
+        titles = [member.title for member in self.members]
+        titles = [
+            f"{title} {titles[:place].count(title) + 1}" if titles.count(title) > 1 else title
+            for place, title in enumerate(titles)
+        ]
         return LikelihoodTerm(
             lambda cosmology: sum((term.log_likelihood(cosmology) for term in terms), 0.0),
-            lambda cosmology: [panel for term in terms for panel in term.panels(cosmology)],
+            lambda cosmology: [curve for term in terms for curve in term.curves(cosmology)],
             lambda cosmology: sum((term.log_prior(cosmology) for term in terms), 0.0),
-            lambda cosmology, key: {
-                name: value
-                for place, term in enumerate(terms)
-                for name, value in term.recover(cosmology, jax.random.fold_in(key, place)).items()
+            lambda cosmology, normals: {
+                name: value for term in terms for name, value in term.recover(cosmology, normals).items()
             },
             [sample for term in terms for sample in term.samples],
             [function for term in terms for function in term.undeclared],
+            offset=sum(term.offset for term in terms),
+            members=dict(zip(titles, terms, strict=True)),
         )

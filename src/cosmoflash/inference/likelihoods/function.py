@@ -67,8 +67,8 @@ class FunctionLikelihood(Likelihood):
     settings: dict[str, Any]
 
     @property
-    def name(self) -> str:
-        """What messages call it."""
+    def title(self) -> str:
+        """The function's name."""
         return str(getattr(getattr(self.function, "func", self.function), "__name__", self.function))
 
     def entry(self) -> dict[str, Any]:
@@ -77,9 +77,9 @@ class FunctionLikelihood(Likelihood):
         if not isinstance(function, _InFile) and not (
             inspect.isfunction(function) and "<" not in function.__qualname__
         ):
-            raise InputError(f"{self.name} has no address of the form module:function, so it cannot be written down.")
+            raise InputError(f"{self.title} has no address of the form module:function, so it cannot be written down.")
         return {
-            repr(function) if isinstance(function, _InFile) else f"{function.__module__}:{self.name}": self.settings
+            repr(function) if isinstance(function, _InFile) else f"{function.__module__}:{self.title}": self.settings
         }
 
     def bind(self, supplier: Supplier) -> LikelihoodTerm:
@@ -93,13 +93,13 @@ class FunctionLikelihood(Likelihood):
             except Exception as error:
                 if isinstance(error, _NOT_TRACEABLE) or isinstance(error.__cause__, _NOT_TRACEABLE):
                     raise InputError(
-                        f"JAX cannot trace the likelihood {self.name}{_where(error)}. {_ADVICE}"
+                        f"JAX cannot trace the likelihood {self.title}{_where(error)}. {_ADVICE}"
                     ) from error
                 cause = f"{type(error).__name__}{_where(error)}: {' '.join(str(error).split()):.300}"
-                raise InputError(f"the likelihood {self.name} raised {cause}") from error
+                raise InputError(f"the likelihood {self.title} raised {cause}") from error
             if not isinstance(value, float | int | np.number | np.ndarray | jax.Array) or np.size(value) != 1:
                 got = f"shape {np.shape(value)}" if np.ndim(value) else f"a {type(value).__name__}"
-                raise InputError(f"the likelihood {self.name} must return one number, ln L; it returned {got}.")
+                raise InputError(f"the likelihood {self.title} must return one number, ln L; it returned {got}.")
             return jnp.reshape(value, ())
 
         return LikelihoodTerm(log_likelihood, undeclared=[log_likelihood])
@@ -116,7 +116,7 @@ def from_function(function: Callable[..., Any], /, **settings: Any) -> Likelihoo
     try:
         inspect.signature(function).bind(None, **settings)
     except TypeError as error:
-        raise InputError(f"the likelihood {likelihood.name}: {error}.") from None
+        raise InputError(f"the likelihood {likelihood.title}: {error}.") from None
     return likelihood
 
 

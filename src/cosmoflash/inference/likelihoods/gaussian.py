@@ -67,3 +67,9 @@ def marginalised(rows: Array) -> tuple[Array, Array, Array]:
     half = jax.scipy.linalg.solve_triangular(root, rows[1:, 0], lower=True)
     mean = jax.scipy.linalg.solve_triangular(root.T, half)
     return -0.5 * (rows[0, 0] - half @ half) - jnp.log(jnp.diag(root)).sum(), mean, root
+
+
+def misfit(rows: Array) -> Array:
+    """Return the χ² of the data alone, with the coefficients of `marginalised` at their posterior mean."""
+    mean = marginalised(rows)[1]
+    return rows[0, 0] - mean @ (rows[1:, 0] + mean)

@@ -7,23 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
 from cosmoflash.core.portable import Floats
 from cosmoflash.inference.results.folder import SUMMARY, fit_folder, require_room_for_chains
-from cosmoflash.parameters import label_of
+from cosmoflash.inference.results.labels import label_of
+from cosmoflash.inference.results.limits import LIMITS, getdist_samples, limits_of
+from cosmoflash.inference.sampling.convergence import mixing
 from cosmoflash.readers.arrays import read_array
 from cosmoflash.readers.chains import ROOT
 
 FORMAT = 1
-
-
-def mixing(draws: Floats) -> tuple[Floats, Floats]:
-    """Return the bulk effective sample size and the rank-normalised split R-hat, over the last two axes."""
-    with np.errstate(all="ignore"):
-        return np.nan_to_num(array_stats.ess(draws)), np.nan_to_num(array_stats.rhat(draws), nan=99.0, posinf=99.0)
 
 
 @dataclass(frozen=True)
@@ -72,10 +67,34 @@ class Chains:
             for place, (name, draws) in enumerate(varying.items())
         }
 
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """The `bounds`, with those that derived priors set."""
+        ranges = dict(self.bounds)
+        for name in self.samples:
+            prior = self.facts.get("priors", {}).get(f"derived {name}", {})
+            if ends := prior.get("uniform") or prior.get("log_uniform"):
+                low, high = np.nan_to_num(np.array(ends, float), nan=np.inf) * [-1 if ends[0] is None else 1, 1]
+                known = ranges.get(name, (low, high))
+                ranges[name] = float(max(low, known[0])), float(min(high, known[1]))
+        return ranges
+
+    @property
+    def moved(self) -> bool:
+        """Whether the chains have moved enough for GetDist to estimate densities."""
+        return min(statistics["ess"] for statistics in self.statistics.values()) > 4
+
+    def limits(self, *, blind: bool = False) -> dict[str, dict[str, float | None]]:
+        """Return each parameter's median and GetDist's limits. At a prior's bound the missing side is None."""
+        if not self.moved:
+            return {name: dict.fromkeys(LIMITS) for name in self.statistics}
+        return limits_of(self.to_getdist(blind=blind))
+
     def summary(self, *, blind: bool = False) -> dict[str, Any]:
         """Return what ``summary.json`` holds. A blind one has every mean at zero, and no best fit."""
         parameters = {
-            name: statistics | ({"mean": 0.0} if blind else {}) for name, statistics in self.statistics.items()
+            name: self.statistics[name] | ({"mean": 0.0} if blind else {}) | limits
+            for name, limits in self.limits(blind=blind).items()
         }
         facts = {name: value for name, value in self.facts.items() if not (blind and name == "best_fit")}
         return facts | {
@@ -88,24 +107,9 @@ class Chains:
 
     def to_getdist(self, *, blind: bool = False) -> Any:
         """Return GetDist's ``MCSamples``; with ``blind``, shifted to zero mean."""
-        from getdist import MCSamples, chains
-
-        chains.print_load_details = False
-        names = list(self.statistics)
-        table = np.stack([self[name] - blind * self[name].mean() for name in names], axis=-1)
-        ranges = (
-            {}
-            if blind
-            else {name: [end if np.isfinite(end) else None for end in ends] for name, ends in self.bounds.items()}
-        )
-        marked = [name + "*" * (name not in self.bounds) for name in names]
-        return MCSamples(
-            samples=list(table),
-            loglikes=list(-self.log_posterior),
-            names=marked,
-            labels=list(map(label_of, names)),
-            ranges=ranges,
-        )
+        columns = {name: self[name] - blind * self[name].mean() for name in self.statistics}
+        ranges = {} if blind else self.ranges
+        return getdist_samples(columns, ranges, self.bounds, loglikes=list(-self.log_posterior))
 
     def to_arviz(self) -> Any:
         """Return ArviZ's container, with ``lp`` among the sample statistics."""
@@ -132,7 +136,7 @@ class Chains:
             ),
             f"{ROOT}.ranges": "".join(
                 f"{name}\t{low}\t{high}\n".replace("\t-inf", "\tN").replace("\tinf", "\tN")
-                for name, (low, high) in self.bounds.items()
+                for name, (low, high) in self.ranges.items()
             ),
             SUMMARY: json.dumps(self.summary(blind=blind), indent=2) + "\n",
         }
@@ -166,7 +170,9 @@ class Chains:
             if minus_log.shape[1] != facts["draws"]:
                 raise ValueError("a chain file is cut short")
             bounds = {
-                name: (float(low.replace("N", "-inf")), float(high.replace("N", "inf"))) for name, low, high in ranges
+                name: (float(low.replace("N", "-inf")), float(high.replace("N", "inf")))
+                for name, low, high in ranges
+                if any(line[0] == name for line in names)
             }
             return cls(
                 dict(zip((line[0].rstrip("*") for line in names), columns, strict=True)), -minus_log, bounds, facts

@@ -11,12 +11,11 @@ from cosmoflash.core.prepared import Prepared
 from cosmoflash.inference.posterior import W_PLUS_WA, Posterior
 from cosmoflash.inference.priors import Prior
 from cosmoflash.inference.results.chains import Chains
-from cosmoflash.inference.sampling.pathfinder import RELIABLE_K_HAT
+from cosmoflash.inference.sampling.convergence import FEWEST_EFFECTIVE, MOST_DIVERGENT, R_HAT
 from cosmoflash.parameters import floor_of, target_of
 
-R_HAT, FEWEST_EFFECTIVE = 1.01, 100
-MOST_DIVERGENT = MOST_CUT = 0.01
-LEAST_SERIES_SHARE = 0.9
+MOST_CUT = 0.01
+RELIABLE_K_HAT = 0.7
 _THINNED = 400
 _FAR_FROM_A_FACE = 6.0  # standard deviations
 
@@ -27,12 +26,7 @@ def problems(chains: Chains) -> list[str]:
     if facts.get("k_hat", 0) > RELIABLE_K_HAT:
         found.append(
             f"Pathfinder's k-hat is {facts['k_hat']:.2f}, over {RELIABLE_K_HAT}: its approximation is unreliable; "
-            "use NUTS"
-        )
-    if facts.get("series_share", 1) < LEAST_SERIES_SHARE:
-        found.append(
-            f"the local series of the galaxy model left weights worth only {facts['series_share']:.0%} of the draws; "
-            "set the sampler's series to false"
+            "use the default method"
         )
     if statistics[worst := max(statistics, key=lambda name: statistics[name]["r_hat"])]["r_hat"] >= R_HAT:
         found.append(
@@ -44,11 +38,10 @@ def problems(chains: Chains) -> list[str]:
             f"the chains have not converged: {worst} has only {statistics[worst]['ess']:.0f} effective samples; "
             "ask for more draws"
         )
+    if not found and not facts.get("converged", True):
+        found.append("the sampler reached its limit of work before it converged; narrow a prior, or fix a parameter")
     if (share := facts["divergences"] / chains.log_posterior.size) > MOST_DIVERGENT:
-        found.append(
-            f"{share:.1%} of the draws diverged; raise the sampler's acceptance, "
-            "or narrow a prior that reaches beyond the box"
-        )
+        found.append(f"{share:.1%} of the draws diverged; raise the sampler's acceptance, or use the default method")
     return found
 
 

@@ -11,7 +11,7 @@ from cosmoflash.core.folders import ResultFolder, result_folder
 from cosmoflash.readers.chains import ROOT
 
 SUMMARY, ANALYSIS, STATE, CHECK, EXACT_RUNS = "summary.json", "resolved.yaml", "unfinished.npz", "check.json", "exact"
-PLOTS = ("triangle.png", "data.png")
+PLOTS = ("triangle.png", "data.png", "triangle.pdf", "data.pdf")
 _CHAIN_FILE = re.compile(rf"{ROOT}(_\d+)?\.txt|{ROOT}\.(paramnames|ranges)")
 
 
@@ -24,7 +24,7 @@ def _unrecorded_files(folder: Path) -> list[str]:
             runs = [
                 f"{EXACT_RUNS}/{path.name}" for path in (folder / EXACT_RUNS).glob("[0-9a-f]" * 20 + ".safetensors")
             ]
-            by_command = [ANALYSIS, *PLOTS, CHECK, *runs] * (folder / ANALYSIS).is_file()
+            by_command = [ANALYSIS, *PLOTS[:2], CHECK, *runs] * (folder / ANALYSIS).is_file()
             return [SUMMARY, f"{ROOT}.paramnames", f"{ROOT}.ranges", *chains, *by_command]
     return []
 

@@ -1,61 +1,142 @@
-"""A fit's triangle plot, and its data beside the best-fit model."""
+"""Figures for a paper, as PDF and PNG: the triangle of posteriors, and the data beside the best-fit model."""
 
-import warnings
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from cosmoflash.core.files import PathLike, replacing
-from cosmoflash.inference.likelihoods.base import Panel
-from cosmoflash.inference.results.chains import Chains
+from cosmoflash.core.files import replacing
+from cosmoflash.inference.likelihoods.base import Curve
+from cosmoflash.inference.results.labels import label_of
+from cosmoflash.inference.results.limits import quietly
 
+MOST_SHOWN = 8
+"""The most parameters in a triangle, unless the user names them."""
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#882255")
+"""Okabe and Ito's first, which those with colour blindness can tell apart."""
+_STYLE: Any = {"font.family": "STIXGeneral", "mathtext.fontset": "stix", "font.size": 12, "pdf.fonttype": 42}
+_TRIANGLE: dict[str, Any] = {
+    "axes_fontsize": 11,
+    "axes_labelsize": 12,
+    "legend_fontsize": 13,
+    "axis_tick_x_rotation": 45,
+}
+_TRIANGLE |= {"alpha_filled_add": 0.7, "linewidth": 1.3, "figure_legend_frame": False, "tight_layout": False}
+_DPI, _MOST_PIXELS = 300, 2400
 _COLUMNS = 3
-_POWER_OF_X = {"k": 1, "s": 2}
+_AXES = {
+    "ℓ": r"$\ell$",
+    "L": "$L$",
+    "z": "$z$",
+    "k": r"$k\ [h/\mathrm{Mpc}]$",
+    "s": r"$s\ [\mathrm{Mpc}/h]$",
+}
+_QUANTITIES = {  # the label, and the power of x by which the values are multiplied
+    **{name: (rf"$D_\ell^{{{name.upper()}}}\ [\mu\mathrm{{K}}^2]$", 0) for name in ("tt", "te", "ee", "bb")},
+    "pp": (r"$[L(L+1)]^2 C_L^{\phi\phi}/2\pi$", 0),
+    "kk": (r"$C_L^{\kappa\kappa}$", 0),
+    "gg": (r"$C_\ell^{gg}$", 0),
+    "kg": (r"$\ell\,C_\ell^{\kappa g}$", 1),
+    "P": (r"$k\,P_\ell(k)\ [(\mathrm{Mpc}/h)^2]$", 1),
+    "ξ": (r"$s^2\,\xi_\ell(s)\ [(\mathrm{Mpc}/h)^2]$", 2),
+    "distance": (r"$D/r_\mathrm{drag}$", 0),
+}
+_WIDE_RANGE = 12  # from the highest value to the last ones, beyond which an axis is logarithmic
+
+
+def as_text(text: str) -> str:
+    """Return a user's text so that Matplotlib shows it as it is."""
+    return text.replace("$", r"\$")
+
+
+def _save(figure: Any, stem: Path) -> None:
+    dpi = min(_DPI, max(_MOST_PIXELS / figure.get_figwidth(), 100))
+    box = figure.get_tightbbox().padded(0.05)
+    for suffix, metadata in ((".pdf", {"CreationDate": None}), (".png", None)):
+        with replacing(stem.with_suffix(suffix)) as scratch:
+            figure.savefig(scratch, dpi=dpi, bbox_inches=box, metadata=metadata)
 
 
 def triangle(
-    chains: Sequence[Chains],
-    names: Sequence[str],
-    path: PathLike,
-    *,
-    labels: Sequence[str] | None = None,
-    blind: bool = False,
+    samples: Sequence[Any], names: Sequence[str], stem: Path, *, labels: Sequence[str] = (), blind: bool = False
 ) -> None:
-    """Plot the marginal posteriors of one or more fits; with ``blind``, shifted to zero mean."""
-    from getdist import plots
+    """Plot the 68% and 95% regions of GetDist's samples. ``blind`` ones have been shifted to zero mean."""
+    from getdist import ParamInfo, plots
     from matplotlib import pyplot
 
-    with warnings.catch_warnings(), replacing(path) as scratch:
-        warnings.simplefilter("ignore")
-        samples = [fit.to_getdist(blind=blind) for fit in chains]
+    with quietly(), matplotlib.rc_context(_STYLE):
         for fit in samples:
-            fit.updateSettings({"fine_bins_2D": 96, "smooth_scale_2D": 0.35, "mult_bias_correction_order": 1})
-        plotter = plots.get_subplot_plotter(subplot_size=1.5)
-        plotter.settings.tight_layout = False
-        plotter.triangle_plot(samples, list(names), filled=True, legend_labels=labels)
-        plotter.fig.savefig(scratch, dpi=80, bbox_inches="tight")
+            fit.updateSettings({"fine_bins_2D": 128})
+            for parameter in fit.getParamNames().names:
+                parameter.label = label_of(parameter.name, unit=True, shifted=blind)
+        plotter = plots.get_subplot_plotter(subplot_size=max(1.5, 3.4 / len(names)), scaling=False)
+        for name, value in _TRIANGLE.items():
+            setattr(plotter.settings, name, value)
+        plotter.triangle_plot(
+            list(samples),
+            [ParamInfo(name=name, label=label_of(name, unit=True, shifted=blind)) for name in names],
+            filled=len(samples) <= 4,
+            contour_colors=list(COLOURS[: len(samples)]),
+            legend_labels=[f" {as_text(label)}" for label in labels],  # Matplotlib hides one that starts with _
+            legend_loc="upper right",
+        )
+        _save(plotter.fig, stem)
         pyplot.close(plotter.fig)
 
 
-def data_and_model(panels: Sequence[Panel], path: PathLike) -> None:
-    """Plot each curve of data with the model, over its residuals in σ."""
-    columns = min(_COLUMNS, len(panels))
+def _scale(axes: Any, model: Any, tail: Any) -> None:
+    """Make a spectrum's faint end visible."""
+    if np.abs(model).max() < _WIDE_RANGE * np.abs(tail).max():
+        return
+    if (model > 0).all():
+        axes.set(yscale="log", ylim=(model.min() / 3, model.max() * 2))
+    else:
+        axes.set_yscale("asinh", linear_width=10 ** np.round(np.log10(np.abs(model).max() / 100)), subs=[1])
+        axes.set_ylim(2 * model.min(), 2 * model.max())
+
+
+def _panel(top: Any, bottom: Any, curves: Sequence[Curve]) -> None:
+    title, axis, quantity = curves[0][:3]
+    label, power = _QUANTITIES.get(quantity, (as_text(quantity), 0))
+    for place, curve in enumerate(curves):
+        scale, colour = curve.x**power, COLOURS[place % len(COLOURS)]
+        points = {"color": colour, "markersize": 4 if len(curve.x) < 80 else 2.5, "linestyle": "", "marker": "o"}
+        top.errorbar(curve.x, scale * curve.data, scale * curve.sigma, elinewidth=0.7, label=curve.legend, **points)
+        top.plot(curve.x, scale * curve.model, color=colour if len(curves) > 1 else "black", linewidth=0.9, zorder=3)
+        bottom.plot(curve.x, (curve.data - curve.model) / curve.sigma, **points)
+    if axis in "ℓL":
+        model, last = curves[0].x ** power * curves[0].model, -(-len(curves[0].x) // 6)
+        _scale(top, np.concatenate([curve.x**power * curve.model for curve in curves]), model[-last:])
+    if top.get_yscale() == "linear":
+        top.ticklabel_format(axis="y", scilimits=(-3, 5), useMathText=True)
+    if any(curve.legend for curve in curves):
+        top.legend(frameon=False, fontsize=10, ncols=1 + (len(curves) > 3), handletextpad=0.1)
+    top.set_title(title, parse_math=False, loc="right")
+    top.set_ylabel(label)
+    bottom.axhline(0, color="black", linewidth=0.7)
+    reach = max(2.9, *np.abs(bottom.get_ylim()))
+    bottom.set(xlabel=_AXES[axis], ylabel=r"$\Delta/\sigma$", ylim=(-reach, reach))
+
+
+def data_and_model(curves: Sequence[Curve], stem: Path) -> None:
+    """Plot the data with the model, over their residuals in σ. A sample's multipoles share a panel."""
+    panels: dict[tuple[Any, ...], list[Curve]] = {}
+    for curve in curves:
+        panels.setdefault(curve[:3], []).append(curve)
+    in_pairs = len(panels) == 4 or {quantity for *_, quantity in panels} >= {"gg", "kg"}
+    order = sorted(panels, key=lambda key: in_pairs and key[2] not in ("gg", "kg"))
+    columns = min(2 if in_pairs else _COLUMNS, len(panels))
     rows = -(-len(panels) // columns)
-    figure = Figure((4.2 * columns, 3.6 * rows))
-    cells = figure.add_gridspec(
-        rows, columns, left=0.2 / columns, right=0.98, top=1 - 0.09 / rows, bottom=0.14 / rows, hspace=0.35, wspace=0.3
-    )
-    for place, panel in enumerate(panels):
-        pair = cells[divmod(place, columns)].subgridspec(2, 1, height_ratios=(3, 1), hspace=0)
-        top, bottom = pair.subplots(sharex=True, squeeze=False)[:, 0]
-        power = _POWER_OF_X.get(panel.axis, 0)
-        scale, model = panel.x**power, np.asarray(panel.model)
-        top.errorbar(panel.x, scale * panel.data, scale * panel.sigma, fmt=".", markersize=3, linewidth=0.7)
-        top.plot(panel.x, scale * model, linewidth=1)
-        top.set_title(panel.title + ("", f" × {panel.axis}", f" × {panel.axis}²")[power], fontsize=10, parse_math=False)
-        bottom.plot(panel.x, (panel.data - model) / panel.sigma, ".", markersize=3)
-        bottom.axhline(0, color="C1", linewidth=1)
-        bottom.set(xlabel=panel.axis, ylabel="Δ/σ")
-    with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=80)
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure((4.4 * columns, 3.9 * rows))
+        cells = figure.add_gridspec(
+            rows, columns, left=0.01, right=0.99, top=0.99, bottom=0.01, hspace=0.3, wspace=0.25
+        )
+        for place, key in enumerate(order):
+            pair = cells[divmod(place, columns)].subgridspec(2, 1, height_ratios=(3, 1), hspace=0)
+            top, bottom = pair.subplots(sharex=True, squeeze=False)[:, 0]
+            _panel(top, bottom, panels[key])
+        _save(figure, stem)

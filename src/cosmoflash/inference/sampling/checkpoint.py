@@ -1,19 +1,17 @@
-"""The state of a Markov run, saved as it goes so that it can resume."""
+"""The state of a run, saved as it goes so that it can resume."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from cosmoflash.core.caches import read_cached, write_cached
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Floats
-from cosmoflash.inference.sampling.kernels import ChainState, Draws
 
-STATE_FORMAT = 2
+STATE_FORMAT = 3
 _SECONDS_BETWEEN_SAVES = 10
 
 
@@ -29,64 +27,48 @@ def read_state(path: Path) -> dict[str, Any] | None:
     return stored
 
 
-class SavedRounds:
-    """The rounds made so far, and the file that keeps them.
+class Checkpoint:
+    """A file with each method's arrays.
 
     Parameters
     ----------
     identity
         The sampler's settings and the priors.
-    probe
-        Gives the parameters and the log density at some positions. A stored run goes on only if these
-        are as they were, which covers the data, the emulators and the code of the model.
+    probe, points
+        Gives the log density at some points. A stored run goes on only if that is as it was, which covers the data,
+        the emulators and the code of the model.
     restart
         Start again in place of refusing the checkpoint of another analysis.
     """
 
     def __init__(
-        self,
-        state: ChainState,
-        identity: str,
-        probe: Callable[[Floats], Floats],
-        checkpoint: Path | None,
-        *,
-        restart: bool,
+        self, path: Path | None, identity: str, probe: Callable[[Floats], Floats], points: Floats, *, restart: bool
     ) -> None:
-        self.state, self.identity, self.checkpoint = state, identity, checkpoint
-        self.rounds: list[Draws] = []
-        self.cpu_seconds, self.saved = 0.0, time.monotonic()
-        self._probed = {"probes": state.states.position[:4], "probed": probe(state.states.position[:4])}
-        if not checkpoint or not (stored := read_state(checkpoint)):
+        self._path, self._saved = path, time.monotonic()
+        self._arrays = {"format": STATE_FORMAT, "identity": identity, "probes": points, "probed": probe(points)}
+        if not path or not (stored := read_state(path)):
             return
         if stored["format"] != STATE_FORMAT or stored["identity"] != identity:
             difference = "other priors, other sampler settings or another release"
         elif not np.allclose(probe(stored["probes"]), stored["probed"], rtol=1e-9, atol=1e-7):
             difference = "other data, other likelihoods or other emulators"
         else:
-            leaves = [stored[f"state{place}"] for place in range(len(jax.tree.leaves(state)))]
-            self.state = jax.tree.unflatten(jax.tree.structure(state), leaves)
-            self.rounds = [Draws(*fields) for fields in zip(*(stored[name] for name in Draws._fields), strict=True)]
-            self.cpu_seconds = float(stored["cpu_seconds"])
+            self._arrays = stored
             return
         if not restart:
             raise InputError(
-                f"{checkpoint} holds an unfinished run of another analysis, with {difference}; "
+                f"{path} holds an unfinished run of another analysis, with {difference}; "
                 "use another folder, or start again with --overwrite."
             )
 
-    def since(self, first: int, last: int | None = None) -> Draws:
-        """Return the draws of some rounds."""
-        return Draws(*map(np.concatenate, zip(*self.rounds[first:last], strict=True)))
+    def stored(self, method: str) -> dict[str, Any]:
+        """Return what a method has saved, which is nothing for a new run."""
+        prefix = f"{method}."
+        return {name.removeprefix(prefix): array for name, array in self._arrays.items() if name.startswith(prefix)}
 
-    def save(self, *, now: bool = False) -> None:
-        """Write the file, if it is due or ``now``."""
-        if self.checkpoint and self.rounds and (now or time.monotonic() - self.saved > _SECONDS_BETWEEN_SAVES):
-            arrays: dict[str, Any] = {
-                "format": STATE_FORMAT,
-                "identity": self.identity,
-                "cpu_seconds": self.cpu_seconds,
-            }
-            arrays |= {f"state{place}": leaf for place, leaf in enumerate(jax.tree.leaves(self.state))}
-            arrays |= dict(zip(Draws._fields, map(np.stack, zip(*self.rounds, strict=True)), strict=True))
-            write_cached(self.checkpoint, arrays | self._probed)
-            self.saved = time.monotonic()
+    def save(self, method: str, arrays: Callable[[], Mapping[str, Any]], *, now: bool = False) -> None:
+        """Write a method's arrays, if that is due or ``now``."""
+        if self._path and (now or time.monotonic() - self._saved > _SECONDS_BETWEEN_SAVES):
+            self._arrays |= {f"{method}.{name}": array for name, array in arrays().items()}
+            write_cached(self._path, self._arrays)
+            self._saved = time.monotonic()

@@ -1,7 +1,7 @@
 """blackjax's Markov kernels, run on all chains at once in whitened coordinates."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +13,13 @@ from blackjax.util import generate_unit_vector
 
 from cosmoflash.core.portable import Array
 from cosmoflash.inference.compiling import outermost
-from cosmoflash.inference.optimise import Gaussian
 
-Method = Literal["nuts", "mclmc", "mclmc-unadjusted", "pathfinder"]
-Density = Callable[[Array], Array]
+LogDensity = Callable[[Array], Array]
 Transition = tuple[HMCState, Array, Array, Array]
-"""The new state, the score that tunes the step size, whether the step diverged, and how many gradients it took."""
+"""The new state, the score that tunes the step size, whether the step diverged, and how many gradients it took.
+
+A trajectory that meets a wall, beyond which the density is zero, has not diverged, and has NaN if it has no score.
+"""
 
 ACCEPTANCE = {"nuts": 0.8, "mclmc": 0.9, "mclmc-unadjusted": 0.5}
 CAREFUL_ACCEPTANCE = 0.97
@@ -33,7 +34,8 @@ class ChainState(NamedTuple):
     """The chains' states in unbounded coordinates, their whitening, and the tuning of their shared step size."""
 
     states: HMCState
-    gaussian: Gaussian
+    centre: Array
+    root: Array
     tuning: Any
 
 
@@ -63,9 +65,12 @@ class Stride(NamedTuple):
     key: Array
 
 
-def _nuts(density: Density, state: HMCState, stride: Stride, key: Array) -> Transition:
+def _nuts(density: LogDensity, state: HMCState, stride: Stride, key: Array) -> Transition:
     state, info = nuts.build_kernel()(key, state, density, stride.step, jnp.ones_like(state.position))
-    return state, info.acceptance_rate, info.is_divergent, info.num_integration_steps
+    walled = jnp.isinf(info.trajectory_leftmost_state.logdensity + info.trajectory_rightmost_state.logdensity)
+    steps = info.num_integration_steps
+    before_wall = info.acceptance_rate * steps / (steps - 1)  # NaN if its first step met the wall
+    return state, jnp.where(walled, before_wall, info.acceptance_rate), info.is_divergent & ~walled, steps
 
 
 def _trajectory(state: HMCState, stride: Stride) -> tuple[Array, Array]:
@@ -76,16 +81,17 @@ def _trajectory(state: HMCState, stride: Stride) -> tuple[Array, Array]:
     return jnp.minimum(step, length / count), count.astype(int)
 
 
-def _adjusted(density: Density, state: HMCState, stride: Stride, key: Array) -> Transition:
+def _adjusted(density: LogDensity, state: HMCState, stride: Stride, key: Array) -> Transition:
     step, count = _trajectory(state, stride)
     # A curved posterior narrows in places, where the tuned step is always refused; a short one now and then gets out.
     short = (stride.reach > _CURVED) & (jax.random.uniform(jax.random.fold_in(key, 1)) < _SHORT_SHARE)
     step = jnp.where(short, step / 4, step)
     state, info = adjusted_mclmc.build_kernel()(key, state, density, step, (count,))
-    return state, info.acceptance_rate, info.is_divergent, 2 * count
+    walled = ~jnp.isfinite(info.proposal.logdensity)
+    return state, jnp.where(walled, jnp.nan, info.acceptance_rate), info.is_divergent & ~walled, 2 * count
 
 
-def _unadjusted(density: Density, state: HMCState, stride: Stride, key: Array) -> Transition:
+def _unadjusted(density: LogDensity, state: HMCState, stride: Stride, key: Array) -> Transition:
     step, count = _trajectory(state, stride)
     size = len(state.position)
 
@@ -103,7 +109,24 @@ def _unadjusted(density: Density, state: HMCState, stride: Stride, key: Array) -
     return HMCState(end.position, end.logdensity, end.logdensity_grad), score, stuck, 2 * count
 
 
-KERNELS = {"nuts": _nuts, "mclmc": _adjusted, "mclmc-unadjusted": _unadjusted}
+def _in_two_dimensions(kernel: Callable[..., Transition]) -> Callable[..., Transition]:
+    """Give a lone parameter a unit normal for company, since a microcanonical chain moves by turning."""
+
+    def padded(density: LogDensity, state: HMCState, stride: Stride, key: Array) -> Transition:
+        if len(state.position) > 1:
+            return kernel(density, state, stride, key)
+        first, second = jax.random.split(key)
+        extra = jax.random.normal(first)
+        state = HMCState(jnp.append(state[0], extra), state[1] - extra**2 / 2, jnp.append(state[2], -extra))
+        (position, value, gradient), score, divergent, count = kernel(
+            lambda z: density(z[:1]) - z[1] ** 2 / 2, state, stride, second
+        )
+        return HMCState(position[:1], value + position[1] ** 2 / 2, gradient[:1]), score, divergent, count
+
+    return padded
+
+
+KERNELS = {"nuts": _nuts, "mclmc": _in_two_dimensions(_adjusted), "mclmc-unadjusted": _in_two_dimensions(_unadjusted)}
 
 
 def fresh_tuning(step: float) -> Any:
@@ -111,7 +134,7 @@ def fresh_tuning(step: float) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), dual_averaging_adaptation(0.0)[0](step))
 
 
-def round_of_draws(unbounded: Callable[[Array, Array], Array], method: str) -> Any:
+def round_of_draws(unbounded: LogDensity, method: str) -> Any:
     """Return the function ``(chains, key, tune, reach, acceptance)`` that makes `DRAWS_A_ROUND` draws.
 
     One compilation serves warm-up too.
@@ -120,11 +143,10 @@ def round_of_draws(unbounded: Callable[[Array, Array], Array], method: str) -> A
 
     @outermost
     def run(chains: ChainState, key: Array, tune: Array, reach: Array, acceptance: Array) -> tuple[ChainState, Draws]:
-        centre, root, softness = chains.gaussian
-        inverse = jnp.linalg.inv(chains.gaussian.root)
+        centre, root, inverse = chains.centre, chains.root, jnp.linalg.inv(chains.root)
 
         def density(z: Array) -> Array:
-            return unbounded(centre + root @ z, softness)
+            return unbounded(centre + root @ z)
 
         def draw(carried: Any, keys: Array) -> tuple[Any, Any]:
             states, tuning = carried
@@ -133,7 +155,7 @@ def round_of_draws(unbounded: Callable[[Array, Array], Array], method: str) -> A
             states, score, *rest = kernel(states, keys[1:])
             tuning = jax.tree.map(
                 lambda new, old: jnp.where(tune, new, old),
-                update(tuning, jnp.nan_to_num(score).mean() - acceptance),
+                update(tuning, jnp.nan_to_num(jnp.nanmean(score), nan=0.5 * acceptance) - acceptance),
                 tuning,
             )
             return (states, tuning), (states, *rest)
@@ -147,7 +169,7 @@ def round_of_draws(unbounded: Callable[[Array, Array], Array], method: str) -> A
             centre + states.position @ root.T, states.logdensity_grad @ inverse, states.logdensity, divergent, gradients
         )
         return ChainState(
-            HMCState(draws.position[-1], draws.log_density[-1], draws.gradient[-1]), chains.gaussian, tuning
+            HMCState(draws.position[-1], draws.log_density[-1], draws.gradient[-1]), centre, root, tuning
         ), draws
 
     return run

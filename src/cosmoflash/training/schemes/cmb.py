@@ -85,9 +85,10 @@ class _Warp:
     def __init__(self, lmax: float) -> None:
         self._lmax, self._ell = lmax, np.arange(2, 2 * lmax)
         self._positions = np.cumsum(_frame_density(self._ell)) - _frame_density(self._ell[0])
+        self._spline = make_interp_spline(self._ell, self._positions)
 
     def __call__(self, ell: Any) -> Any:
-        return make_interp_spline(self._ell, self._positions)(ell)
+        return self._spline(ell)
 
     def multipoles(self, positions: Floats) -> Floats:
         return np.asarray(np.interp(positions, self._positions, self._ell))

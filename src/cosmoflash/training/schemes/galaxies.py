@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosmoflash.core.errors import InputError
+from cosmoflash.core.errors import InputError, OutOfRangeError
 from cosmoflash.core.portable import NUMPY, Array, Dense, Floats, Namespace
 from cosmoflash.core.storage import Contents
 from cosmoflash.observables import expansion, frame, inputs, matter, real_space, tables
@@ -71,6 +71,8 @@ class CLEFTScheme(MatterScheme):
     """Below this k the reference rings, by 1% at k = 0.001, and the emulator does not; errors there stand apart."""
     tolerance: tuple[float, ...] = (1, 1, 0.7, 1.5, 1.2, 1.2, 1.5, 1.2, 1.5, 1.2, 3, 2.5, 2)
     """Each table's allowed error: about the b1-only spectrum over the table's weight at random bias."""
+    teachers: tuple[tuple[int, ...], ...] = ((0, 0, 0, 1, 1, 2, 1, 1, 2, 2, 3, 3, 0),)
+    """Tables that are alike: without second-order bias, linear in it, quadratic in it, and with b3."""
     loop_scale = (0.15, 210.0)
     """The network learns the loops over this constant plus this factor of σ², which is about σ8²."""
     spectra: tuple[str, ...] = real_space.SPECTRA
@@ -164,7 +166,13 @@ class CLEFTScheme(MatterScheme):
         self.attributes["loop_scale"] = self.loop_scale
         curves /= (floor + loops * x[:, -2] ** 2)[:, None, None]
         return TrainingTarget(
-            "tables", features, curves, allowed * (2.5 if loops else 1), "shared", further_basis=powers
+            "tables",
+            features,
+            curves,
+            allowed * (2.5 if loops else 1),
+            "shared",
+            further_basis=powers,
+            teachers=self.teachers,
         )
 
     def tree(self) -> Floats:
@@ -203,15 +211,17 @@ class CLEFTScheme(MatterScheme):
                 truth = self.combine(terms, k, bias)
                 linear_only = {name: values * (name in ("b1", "B1", "F")) for name, values in bias.items()}
                 scale = truth if label else self.combine(terms, k, linear_only)[:, self.yardstick]
-                errors.append(
-                    np.abs((self.predict(emulator, point | bias, k, table.parameters["z"][row]) - truth) / scale)
-                )
+                try:
+                    found = self.predict(emulator, point | bias, k, table.parameters["z"][row])
+                except OutOfRangeError:  # the Alcock–Paczynski effect has carried k beyond the tables
+                    found = np.ma.masked_all(truth.shape)
+                errors.append(np.abs((found - truth) / scale))
             low = k < self.converged_from
             high = k > self.fully_weighted * (1 + 1e-9)
             bands = {label: ~low & ~high} | (
                 {} if label else {f", k < {self.converged_from:g}": low, f", k > {self.fully_weighted:g}": high}
             )
-            for name, error in zip(self.spectra, np.moveaxis(np.array(errors), 2, 0), strict=True):
+            for name, error in zip(self.spectra, np.moveaxis(np.ma.array(errors), 2, 0), strict=True):
                 for suffix, band in bands.items():
                     if band.any():
                         yield Residual(name + suffix, error[..., band], axis="k", grid=k[band], judged=not suffix)
@@ -266,6 +276,7 @@ class HEFTScheme(CLEFTScheme):
     shape = Frame(29.0, 0.0, 1.0, 0.0, 0.0)  # a little finer than Aemulus-ν's own grid
     fully_weighted = 1.0
     converged_from = 0.0
+    teachers = ()
     tolerance = (1, 1, 0.7, 1, 0.6, 0.8, 2, 1.2, 1.2, 4, 1, 0.6, 0.6, 1.2, 1)
 
     def admits(self, points: Columns, widened: bool) -> NDArray[np.bool_]:

@@ -87,6 +87,10 @@ class ACTLensing(Banded):
         covariance = candl_array(f"{folder}/ACT_DR6_kk_cov_lens_only.txt")
         return stacked(data, covariance, [("pp", np.pi / 2 * candl_window(folder, "kk"))])
 
+    def quantity(self, spectrum: str) -> str:
+        """Return the convergence's spectrum."""
+        return "kk"
+
     def mock_count(self) -> int:
         """Return the number of simulations behind the covariance."""
         return 792

@@ -13,7 +13,7 @@ from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Array, Floats
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.suppliers import Supplier
-from cosmoflash.inference.likelihoods.base import Likelihood, LikelihoodTerm, Name, Panel, Source
+from cosmoflash.inference.likelihoods.base import Curve, DataVector, Likelihood, LikelihoodTerm, Name, Source
 from cosmoflash.inference.likelihoods.gaussian import linear_chi2, whitening
 from cosmoflash.inference.priors import Prior
 from cosmoflash.observables.multipoles import SPECTRA, from_ell_factor
@@ -31,6 +31,8 @@ class Bands(NamedTuple):
         Each band's spectrum, then any further words, such as its frequencies.
     ell
         Each band's centre.
+    origin
+        Any constant that the data and their model both hold, which a plot leaves out.
     """
 
     data: Floats
@@ -38,15 +40,12 @@ class Bands(NamedTuple):
     windows: dict[str, Floats]
     labels: NDArray[np.str_]
     ell: Floats
+    origin: Floats | float = 0.0
 
-    def panels(self, title: str, model: Floats) -> list[Panel]:
-        """Return a panel for each label."""
-        sigma = np.sqrt(np.diag(self.covariance))
-        groups = {label: self.labels == label for label in self.labels}
-        return [
-            Panel(f"{title} {label}", "ℓ", self.ell[rows], self.data[rows], sigma[rows], model[rows])
-            for label, rows in groups.items()
-        ]
+    @property
+    def sigma(self) -> Floats:
+        """Each band's error."""
+        return np.sqrt(np.diag(self.covariance))
 
 
 def stacked(data: Floats, covariance: Floats, blocks: list[tuple[str, Floats]]) -> Bands:
@@ -80,6 +79,25 @@ class Banded(Likelihood):
         """Return how many simulations the covariance came from, if it needs the Hartlap factor."""
         return None
 
+    def quantity(self, spectrum: str) -> str:
+        """Return what the band powers of a spectrum are, as `cosmoflash.inference.results.plots` names it."""
+        return spectrum
+
+    def curves(self, data: Floats, model: Floats) -> list[Curve]:
+        """Return a curve for each label."""
+        bands = self._cut[0]
+        columns = bands.ell, data - bands.origin, bands.sigma, np.asarray(model) - bands.origin
+        return [
+            Curve(
+                self.title,
+                "L" if label[:2] == "pp" else "ℓ",
+                self.quantity(label[:2]),
+                label[3:],
+                *(values[bands.labels == label] for values in columns),
+            )
+            for label in dict.fromkeys(bands.labels.tolist())
+        ]
+
     @cached_property
     def _cut(self) -> tuple[Bands, NDArray[np.bool_]]:
         bands = self.read()
@@ -99,7 +117,8 @@ class Banded(Likelihood):
             raise InputError(f"the cuts leave {self.label} with no band.")
         windows = {name: window[keep] for name, window in bands.windows.items() if window[keep].any()}
         data = require_finite(bands.data[keep], f"the data vector of {self.label}")
-        return Bands(data, self._kept_covariance(bands, keep), windows, bands.labels[keep], bands.ell[keep]), keep
+        labels, ell, origin = (part[keep] for part in np.broadcast_arrays(bands.labels, bands.ell, bands.origin))
+        return Bands(data, self._kept_covariance(bands, keep), windows, labels, ell, origin), keep
 
     def _kept_covariance(self, bands: Bands, keep: NDArray[np.bool_]) -> Floats:
         return bands.covariance[np.ix_(keep, keep)]
@@ -116,17 +135,24 @@ class Banded(Likelihood):
         folded = supplier.windowed(bands.windows)
         whiten = whitening(bands.covariance, self.mock_count())
         design = np.vstack([np.vstack(pair) for pair in zip(folded.matrices, folded.offsets, strict=True)])
-        chi2 = linear_chi2(design @ whiten, bands.data @ whiten)
 
         def coefficients(cosmology: Cosmology) -> Array:
             spectra, factors = folded.coefficients(cosmology), self.calibration(cosmology)
             scale = jnp.array([factors.get(name, 1.0) for name in bands.windows])[:, None]
             return (jnp.concatenate([spectra, jnp.ones((len(spectra), 1), spectra.dtype)], axis=1) * scale).ravel()
 
-        return LikelihoodTerm(
-            lambda cosmology: -0.5 * chi2(coefficients(cosmology)),
-            lambda cosmology: bands.panels(self.label, np.asarray(coefficients(cosmology)) @ design),
-        )
+        def model(cosmology: Cosmology) -> Array:
+            return np.asarray(coefficients(cosmology)) @ design
+
+        def term(data: Floats) -> LikelihoodTerm:
+            chi2 = linear_chi2(design @ whiten, data @ whiten)
+            return LikelihoodTerm(
+                lambda cosmology: -0.5 * chi2(coefficients(cosmology)),
+                lambda cosmology: self.curves(data, model(cosmology)),
+                data=DataVector(data, bands.sigma, model, term),
+            )
+
+        return term(bands.data)
 
 
 class BandPowers(Banded):
@@ -176,6 +202,15 @@ class BandPowers(Banded):
 
     def _kept_covariance(self, bands: Bands, keep: NDArray[np.bool_]) -> Floats:
         return read_covariance(self.covariance, len(keep), keep)
+
+    @property
+    def title(self) -> str:
+        """Its ``name``."""
+        return self.name
+
+    def quantity(self, spectrum: str) -> str:
+        """Return the spectrum, in units that the windows set."""
+        return f"{spectrum.upper()} band power"
 
     def mock_count(self) -> int | None:
         """Return ``mocks``."""

@@ -10,7 +10,7 @@ from cosmoflash.core.portable import Array, Floats
 from cosmoflash.core.tracing import JAX
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.suppliers import Supplier
-from cosmoflash.inference.likelihoods.base import Likelihood, LikelihoodTerm, Panel, Priors
+from cosmoflash.inference.likelihoods.base import Curve, DataVector, Likelihood, LikelihoodTerm, Priors
 from cosmoflash.inference.likelihoods.cmb.band_powers import Banded, Bands, stacked
 from cosmoflash.inference.priors import normal
 from cosmoflash.observables.multipoles import from_ell_factor
@@ -89,17 +89,20 @@ class PlanckLowTT(Likelihood):
                 JAX.matmul(folded.coefficients(cosmology)[0], folded.matrices[0]) + folded.offsets[0]
             ) * _calibration(cosmology)[self.spectrum]
 
-        def log_likelihood(cosmology: Cosmology) -> Array:
-            log_x = jnp.log(model(cosmology) - origin)
-            return (-log_x - np.log(sigma * np.sqrt(2 * np.pi)) - 0.5 * ((log_x - mu) / sigma) ** 2).sum()
+        def term(data: Floats) -> LikelihoodTerm:
+            """Return the likelihood that peaks at ``data``."""
+            mode, centres = data - origin, (first + last) / 2
+            offset = float(-(np.log(mode * sigma * np.sqrt(2 * np.pi)) + 0.5 * sigma**2).sum())
+            return LikelihoodTerm(
+                lambda cosmology: offset - 0.5 * ((jnp.log((model(cosmology) - origin) / mode) / sigma) ** 2).sum(),
+                lambda cosmology: [
+                    Curve(self.label, "ℓ", self.spectrum, "", centres, data, mode * sigma, np.asarray(model(cosmology)))
+                ],
+                data=DataVector(data, mode * sigma, model, term),
+                offset=offset,
+            )
 
-        mode = np.exp(mu - sigma**2)
-        return LikelihoodTerm(
-            log_likelihood,
-            lambda cosmology: [
-                Panel(self.label, "ℓ", (first + last) / 2, mode + origin, mode * sigma, model(cosmology))
-            ],
-        )
+        return term(np.exp(mu - sigma**2) + origin)
 
 
 class PlanckLowEE(PlanckLowTT):
@@ -155,6 +158,7 @@ class PlanckLensing(Banded):
             ordered,
             np.full(len(table), "pp"),
             table[:, 3],
+            fiducial[:, 1],
         )
 
     def priors(self) -> Priors:

@@ -10,10 +10,10 @@ from cosmoflash.core.portable import Array, Floats
 from cosmoflash.core.tracing import JAX
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.suppliers import Supplier
-from cosmoflash.inference.likelihoods.base import LikelihoodTerm, Priors
+from cosmoflash.inference.likelihoods.base import DataVector, LikelihoodTerm, Priors
 from cosmoflash.inference.likelihoods.cmb.act import PRIMARY, candl_array, candl_window
 from cosmoflash.inference.likelihoods.cmb.band_powers import Banded, Bands, stacked
-from cosmoflash.inference.likelihoods.gaussian import gram, marginalised
+from cosmoflash.inference.likelihoods.gaussian import gram, marginalised, misfit
 from cosmoflash.inference.priors import normal, uniform
 
 _FOLDER = "data/SPT3G_2018_TTTEEE_v0"
@@ -196,7 +196,7 @@ class SPT3G2018(Banded):
         variances, axes = np.linalg.eigh(candl_array(f"{_FOLDER}/spt3g_2018_ttteee_beam_corr.txt")[np.ix_(keep, keep)])
         beam = (axes * np.sqrt(np.abs(variances))).T[variances > _BEAM_MODES * variances[-1]]
         products = gram(np.linalg.inv(bands.covariance))
-        volume = np.linalg.slogdet(bands.covariance)[1]
+        offset = -0.5 * float(np.linalg.slogdet(bands.covariance)[1])
         calibration_prior = gram(np.linalg.inv(candl_array(f"{_FOLDER}/cal_covariance.txt")))
 
         def calibrations(cosmology: Cosmology) -> Array:
@@ -209,12 +209,18 @@ class SPT3G2018(Banded):
             )
             return (sky(cosmology) + foregrounds(cosmology)) / JAX.matmul(gains, block)
 
-        def log_likelihood(cosmology: Cosmology) -> Array:
-            theory = model(cosmology)
-            return marginalised(products(jnp.vstack([bands.data - theory, beam * theory])))[0] - 0.5 * volume
+        def term(data: Floats) -> LikelihoodTerm:
+            def rows(cosmology: Cosmology) -> Array:
+                theory = model(cosmology)
+                return products(jnp.vstack([data - theory, beam * theory]))
 
-        return LikelihoodTerm(
-            log_likelihood,
-            lambda cosmology: bands.panels(self.label, np.asarray(model(cosmology))),
-            lambda cosmology: -0.5 * calibration_prior(calibrations(cosmology) - 1),
-        )
+            return LikelihoodTerm(
+                lambda cosmology: marginalised(rows(cosmology))[0] + offset,
+                lambda cosmology: self.curves(data, model(cosmology)),
+                lambda cosmology: -0.5 * calibration_prior(calibrations(cosmology) - 1),
+                data=DataVector(data, bands.sigma, model, term),
+                offset=offset,
+                misfit=lambda cosmology: misfit(rows(cosmology)),
+            )
+
+        return term(bands.data)

@@ -3,11 +3,11 @@
 import jax.numpy as jnp
 import numpy as np
 
-from cosmoflash.core.portable import Array
+from cosmoflash.core.portable import Array, Floats
 from cosmoflash.core.tracing import JAX
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.suppliers import Supplier
-from cosmoflash.inference.likelihoods.base import Likelihood, LikelihoodTerm, Panel
+from cosmoflash.inference.likelihoods.base import Curve, DataVector, Likelihood, LikelihoodTerm
 from cosmoflash.inference.likelihoods.gaussian import whitening
 from cosmoflash.observables.expansion import HUBBLE_LENGTH
 from cosmoflash.readers.arrays import read_covariance
@@ -29,7 +29,7 @@ class DESIBAO(Likelihood):
         covariance = read_covariance(data_file(f"{_STEM}_cov.txt"), len(z))
         distinct, place = np.unique(z, return_inverse=True)
         background = supplier.background(distinct)
-        whiten = whitening(covariance)
+        whiten, sigma = whitening(covariance), np.sqrt(np.diag(covariance))
         across, along, of_z = np.array([_POWERS[kind] for kind in kinds]).T
         exponents = np.vstack([np.eye(len(distinct))[:, place] * across, -np.eye(len(distinct))[:, place] * along])
 
@@ -38,11 +38,18 @@ class DESIBAO(Likelihood):
             logs = jnp.log(jnp.concatenate([found["transverse_distance"], found["hubble"] / (100 * HUBBLE_LENGTH)]))
             return jnp.exp(JAX.matmul(logs, exponents)) * z**of_z / found["rdrag"]
 
-        def panels(cosmology: Cosmology) -> list[Panel]:
-            theory, sigma = np.asarray(model(cosmology)), np.sqrt(np.diag(covariance))
-            return [
-                Panel(f"{self.label} {kind}", "z", *(values[kinds == kind] for values in (z, data, sigma, theory)))
-                for kind in _POWERS
-            ]
+        def term(data: Floats) -> LikelihoodTerm:
+            def curves(cosmology: Cosmology) -> list[Curve]:
+                columns = z, data, sigma, np.asarray(model(cosmology))
+                return [
+                    Curve(self.label, "z", "distance", f"$D_{kind[1]}$", *(values[kinds == kind] for values in columns))
+                    for kind in _POWERS
+                ]
 
-        return LikelihoodTerm(lambda cosmology: -0.5 * (JAX.matmul(data - model(cosmology), whiten) ** 2).sum(), panels)
+            return LikelihoodTerm(
+                lambda cosmology: -0.5 * (JAX.matmul(data - model(cosmology), whiten) ** 2).sum(),
+                curves,
+                data=DataVector(data, sigma, model, term),
+            )
+
+        return term(data)

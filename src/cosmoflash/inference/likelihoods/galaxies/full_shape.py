@@ -211,8 +211,10 @@ class Sample(Section):
 
         inputs = [name + suffix for name in names if not name.startswith(_LINEAR)]
         linear = [*(name + suffix for name in names if name.startswith(_LINEAR)), *self._broadband()]
-        labels = np.array([f"{self.name} {symbol}{ell}" for ell in ell_of])
-        return SampleData(np.concatenate(columns), x_of, labels, self.space, keep.ravel(), inputs, linear, model)
+        labels = np.array([f"{symbol}{ell}" for ell in ell_of])
+        return SampleData(
+            self.name, np.concatenate(columns), x_of, labels, self.space, keep.ravel(), inputs, linear, model
+        )
 
 
 class FullShape(Galaxies):
@@ -220,6 +222,11 @@ class FullShape(Galaxies):
 
     label = "full-shape"
     samples: tuple[Sample, ...] = Field(min_length=1)
+
+    @property
+    def title(self) -> str:
+        """Its label, with the samples' names."""
+        return f"{self.label} {'+'.join(sample.name for sample in self.samples)}"
 
     def nuisances(self) -> tuple[Priors, set[str]]:
         """Return every sample's priors."""

@@ -1,6 +1,6 @@
 """Galaxy likelihoods: samples, with parameters that enter linearly integrated out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -8,12 +8,20 @@ import numpy as np
 from pydantic import PositiveInt
 
 from cosmoflash.core.errors import InputError
-from cosmoflash.core.portable import Array
+from cosmoflash.core.portable import Array, Floats
 from cosmoflash.core.tracing import JAX
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.suppliers import Supplier
-from cosmoflash.inference.likelihoods.base import Likelihood, LikelihoodTerm, Panel, Priors, SampleData, Source
-from cosmoflash.inference.likelihoods.gaussian import marginalised, whitening
+from cosmoflash.inference.likelihoods.base import (
+    Curve,
+    DataVector,
+    Likelihood,
+    LikelihoodTerm,
+    Priors,
+    SampleData,
+    Source,
+)
+from cosmoflash.inference.likelihoods.gaussian import marginalised, misfit, whitening
 from cosmoflash.inference.priors import Prior
 from cosmoflash.readers.arrays import read_covariance
 
@@ -65,8 +73,7 @@ class Galaxies(Likelihood):
         if self.covariance_scale <= 0 or not all(sample.keep.any() for sample in samples):
             raise InputError("covariance_scale must be positive, and the cuts must leave every sample some data.")
         covariance = self.covariance_scale * read_covariance(self.covariance, len(keep), keep)
-        whiten = whitening(covariance, self.mocks)
-        data = np.concatenate([sample.data for sample in samples])[keep]
+        whiten, sigma = whitening(covariance, self.mocks), np.sqrt(np.diag(covariance))
         centre, width = np.array([prior.normal for prior in integrated.values()]).reshape(-1, 2).T
 
         def rows(cosmology: Cosmology) -> Array:
@@ -82,35 +89,55 @@ class Galaxies(Likelihood):
                 parts.append(JAX.matmul(mix, cosmology.shared(sample.model)))
             return jnp.hstack(parts)
 
-        def solve(cosmology: Cosmology) -> tuple[Array, Array, Array]:
-            model = rows(cosmology)
-            whitened = JAX.matmul(model.at[0].set(data - model[0]), whiten)
-            return (
-                marginalised(JAX.matmul(whitened, whitened.T))
-                if integrated
-                else (-0.5 * (whitened**2).sum(), centre, centre)
-            )
+        def model(cosmology: Cosmology) -> Array:
+            deviations = (np.array([cosmology[name] for name in integrated]) - centre) / width
+            return np.append(1, deviations) @ np.asarray(rows(cosmology))
 
-        def recover(cosmology: Cosmology, key: Array) -> dict[str, Array]:
+        def term(data: Floats) -> LikelihoodTerm:
+            def products(cosmology: Cosmology) -> Array:
+                found = cosmology.shared(rows)
+                whitened = JAX.matmul(found.at[0].set(data - found[0]), whiten)
+                return JAX.matmul(whitened, whitened.T)
+
+            def recover(cosmology: Cosmology, normals: Mapping[str, Array]) -> dict[str, Array]:
+                _, mean, root = marginalised(cosmology.shared(products))
+                draw = jax.scipy.linalg.solve_triangular(root.T, jnp.array([normals[name] for name in integrated]))
+                return dict(zip(integrated, centre + width * (mean + draw), strict=True))
+
+            def curves(cosmology: Cosmology) -> list[Curve]:
+                mean = marginalised(products(cosmology))[1] if integrated else []
+                theory = np.append(1, mean) @ np.asarray(cosmology.shared(rows))
+                return _curves(samples, data, sigma, theory)
+
+            plain = LikelihoodTerm(
+                lambda cosmology: -0.5 * products(cosmology)[0, 0],
+                curves,
+                samples=samples,
+                data=DataVector(data, sigma, model, term),
+            )
             if not integrated:
-                return {}
-            _, mean, root = solve(cosmology)
-            draw = mean + jax.scipy.linalg.solve_triangular(root.T, jax.random.normal(key, mean.shape))
-            return dict(zip(integrated, centre + width * draw, strict=True))
-
-        def panels(cosmology: Cosmology) -> list[Panel]:
-            model = np.append(1, solve(cosmology)[1]) @ np.asarray(rows(cosmology))
-            sigma = np.sqrt(np.diag(covariance))
-            x, labels = (
-                np.concatenate([getattr(sample, field) for sample in samples])[keep] for field in ("x", "labels")
+                return plain
+            return plain._replace(
+                log_likelihood=lambda cosmology: marginalised(cosmology.shared(products))[0],
+                recover=recover,
+                misfit=lambda cosmology: misfit(cosmology.shared(products)),
             )
-            axes = {label: sample.axis for sample in samples for label in sample.labels[sample.keep]}
-            return [
-                Panel(label, axis, *(values[labels == label] for values in (x, data, sigma, model)))
-                for label, axis in axes.items()
-            ]
 
-        return LikelihoodTerm(lambda cosmology: solve(cosmology)[0], panels, recover=recover, samples=samples)
+        return term(np.concatenate([sample.data for sample in samples])[keep])
+
+
+def _curves(samples: Sequence[SampleData], *columns: Floats) -> list[Curve]:
+    """Return a curve for each quantity of each sample, given the kept data, their errors and their model."""
+    curves, start = [], 0
+    for sample in samples:
+        labels = sample.labels[sample.keep]
+        kept = sample.x[sample.keep], *(values[start : start + len(labels)] for values in columns)
+        start += len(labels)
+        for label in dict.fromkeys(labels.tolist()):
+            quantity = label.rstrip("0123456789")
+            legend = f"ℓ = {label[len(quantity) :]}" * (quantity != label)
+            curves.append(Curve(sample.name, sample.axis, quantity, legend, *(part[labels == label] for part in kept)))
+    return curves
 
 
 def merged_priors(defaults: Priors, given: Priors, suffix: str) -> dict[str, Prior | float]:

@@ -1,0 +1,97 @@
+"""A log density as the optimisers and samplers call it: on batches of NumPy rows, in coordinates without bounds."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from cosmoflash.core.portable import NUMPY, Array, Floats
+from cosmoflash.core.tracing import JAX
+from cosmoflash.inference.compiling import BATCH, Batched
+from cosmoflash.inference.priors import Space
+
+Slopes = Callable[[Floats], tuple[Floats, Floats]]
+"""Maps rows of coordinates to the log density and its gradient."""
+
+
+def refused_as_impossible(value: Array) -> Array:
+    """Return a log density, with −inf for the NaN that an emulator gives outside its box."""
+    return jnp.where(jnp.isnan(value), -jnp.inf, value)
+
+
+class Density:
+    """ln p(x), compiled once with its gradient and once with its details.
+
+    Parameters
+    ----------
+    log_density
+        A JAX function of x.
+    detailed
+        Maps x, and some unit ``normals``, to ln p and any further arrays.
+    typical
+        A point to start a search from.
+    groups
+        Masks of parameters that are nearly independent of one another's, given the rest.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        log_density: Callable[[Array], Array],
+        typical: Floats,
+        *,
+        detailed: Callable[[Array, Array], tuple[Array, Any]] | None = None,
+        groups: Sequence[NDArray[np.bool_]] = (),
+        normals: int = 0,
+    ) -> None:
+        self.space, self.typical, self.size, self._normals = space, typical, len(typical), normals
+        self.groups: list[NDArray[np.bool_]] = []
+        for group in groups:  # samples that share a tracer are one group
+            linked = [other for other in self.groups if (other & group).any()]
+            self.groups = [other for other in self.groups if not (other & group).any()]
+            self.groups += [np.any([group, *linked], axis=0)] * bool(group.any())
+        self._log_density, detailed = log_density, detailed or (lambda x, normals: (log_density(x), ()))
+        self._detailed = Batched(lambda row: detailed(row[: self.size], row[self.size :]), self.size + normals)
+        self._sloped = Batched(jax.value_and_grad(self._log_density), self.size)
+
+    def start_compiling(self) -> None:
+        """Compile both functions at once, on other threads."""
+        self._sloped.start_compiling()
+        self._detailed.start_compiling()
+
+    @property
+    def cost(self) -> float:
+        """The bytes that one gradient moves. Unlike a time, it is the same in every run."""
+        return float(self._sloped.start_compiling().result().cost_analysis()["bytes accessed"]) / BATCH + 1
+
+    def details(self, x: Floats, rng: np.random.Generator | None = None) -> tuple[Floats, Any]:
+        """Return ln p and the details at rows of x. Without ``rng`` the normals are zero."""
+        shape = len(x), self._normals
+        values, details = self._detailed(np.c_[x, rng.normal(size=shape) if rng else np.zeros(shape)])
+        return np.where(np.isnan(values), -np.inf, values), details
+
+    def values(self, u: Floats, softness: Floats) -> Floats:
+        """Return the log density of rows of the coordinates of `Space`."""
+        x, volume = self.space.constrain(NUMPY, u, softness)
+        return np.asarray(self.details(x)[0] + volume)
+
+    def gradients(self, x: Floats) -> tuple[Floats, Floats]:
+        """Return ln p and its gradient at rows of x. Where either is not finite, they are −inf and zero."""
+        values, gradient = self._sloped(x)
+        usable = np.isfinite(values) & np.isfinite(gradient).all(axis=1)
+        return np.where(usable, values, -np.inf), np.where(usable[:, None], gradient, 0)
+
+    def slopes(self, u: Floats, softness: Floats, *, jacobian: bool = True) -> tuple[Floats, Floats]:
+        """Return `values` and their gradients; without the ``jacobian``, those of the density of x there."""
+        x, volume = self.space.constrain(NUMPY, u, softness)
+        values, gradient = self.gradients(x)
+        gradient, of_volume = self.space.pull_back(u, softness, gradient)
+        return values + jacobian * volume, gradient + jacobian * of_volume
+
+    def traced(self, u: Array, softness: Array) -> Array:
+        """Return `values` for one row, on JAX."""
+        x, volume = self.space.constrain(JAX, u, softness)
+        return refused_as_impossible(self._log_density(x) + volume)

@@ -1,0 +1,164 @@
+"""A normalised density that is close to a posterior, to propose jumps from and to bridge to the evidence."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from cosmoflash.core.portable import Floats
+from cosmoflash.inference.modes import Modes
+from cosmoflash.inference.sampling.mixture import Mixture, Rows, fitted
+
+_MOST_ROWS = 8000
+_WIDE_SHARE, _MODES_SHARE = 0.1, 0.04
+_MOST_INPUTS = 15
+_NARROWER = 0.9  # the share of a parameter's conditional width from which a shear is worth having
+_REACH = 10.0  # standard deviations, beyond which a shear stays as it is
+
+
+class Shear(NamedTuple):
+    """A quadratic of some columns. Taking it from another one straightens a curved ridge, and keeps every volume."""
+
+    column: int
+    inputs: list[int]
+    centre: Floats
+    whiten: Floats
+    coefficients: Floats
+
+    def terms(self, x: Floats) -> Floats:
+        """Return the monomials: the constant, the linear ones, and the rest."""
+        z = (x[:, self.inputs] - self.centre) @ self.whiten
+        z = np.c_[np.ones(len(z)), np.clip(z, -_REACH, _REACH)]
+        first, second = np.triu_indices(z.shape[1])
+        return np.asarray(z[:, first] * z[:, second])
+
+    def __call__(self, x: Floats) -> Floats:
+        """Return the shift of each row."""
+        return np.asarray(self.terms(x) @ self.coefficients)
+
+
+def _shears(rows: Rows, given: int) -> list[Shear]:
+    """Regress each of the last columns in turn on those that are left, starting with the one that they explain best."""
+    left, shears, scale = list(range(rows.x.shape[1])), [], np.sqrt(rows.weight)[:, None]
+
+    def regressed(column: int) -> tuple[float, float, Shear]:
+        inputs = [other for other in left if other != column]
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(rows.x[:, inputs].T)))
+        whiten = axes / np.sqrt(np.maximum(variances, 1e-14 * variances[-1]) + 1e-300)
+        shear = Shear(column, inputs, rows.x[:, inputs].mean(axis=0), whiten, np.empty(0))
+        design, y = shear.terms(rows.x) * scale, rows.x[:, column] * scale[:, 0]
+        gram, moment = design[~rows.held].T @ design[~rows.held], y[~rows.held] @ design[~rows.held]
+        misses = []
+        for count in (1, len(inputs) + 1, len(gram)):
+            found = np.linalg.solve(
+                gram[:count, :count] + 1e-3 * np.eye(count) * (np.arange(count) > 0), moment[:count]
+            )
+            misses.append(np.linalg.norm((y - design[:, :count] @ found)[rows.held]) + 1e-300)
+        return misses[2] / misses[0], misses[2] / misses[1], shear._replace(coefficients=found)
+
+    while max(given, 1) < len(left) <= _MOST_INPUTS + 1:
+        unexplained, gain, shear = min(map(regressed, left[given:]), key=lambda found: found[0])
+        if unexplained > _NARROWER:
+            break
+        left.remove(shear.column)
+        shears += [shear] * bool(gain < _NARROWER)
+    return shears
+
+
+def _straightened(x: Floats, shears: Sequence[Shear]) -> Floats:
+    straight = x.copy()
+    for shear in shears:
+        straight[:, shear.column] -= shear(x)
+    return straight
+
+
+class Factor(NamedTuple):
+    """The density of some ``columns`` of the parameters, given the first few of those.
+
+    Attributes
+    ----------
+    learned
+        A mixture in the coordinates that the ``shears`` straighten.
+    at_modes
+        The Gaussians at the modes, which keep a share so that none is ever lost.
+    """
+
+    columns: NDArray[np.intp]
+    shears: list[Shear]
+    learned: Mixture
+    at_modes: Mixture
+
+    def log_density(self, u: Floats) -> Floats:
+        """Return the log density of this factor's own parameters, given the shared ones."""
+        x = u[:, self.columns]
+        learned = np.log(1 - _MODES_SHARE) + self.learned.log_density(_straightened(x, self.shears))
+        return np.asarray(np.logaddexp(learned, np.log(_MODES_SHARE) + self.at_modes.log_density(x)))
+
+    def redrawn(self, u: Floats, rng: np.random.Generator) -> Floats:
+        """Return rows in which this factor's own parameters are drawn again."""
+        u, x, given = u.copy(), u[:, self.columns], self.learned.given
+        x[:, given:] = self.learned.redrawn(x, rng)
+        for shear in reversed(self.shears):
+            x[:, shear.column] += shear(x)
+        if (plain := rng.random(len(x)) < _MODES_SHARE).any():
+            x[plain, given:] = self.at_modes.redrawn(x[plain], rng)
+        u[:, self.columns] = x
+        return u
+
+
+def _with_tails(mixture: Mixture) -> Mixture:
+    """Return a mixture with a wider copy of each component."""
+    wider = (1 + 1.5 / np.sqrt(mixture.means.shape[1])) ** 2
+    weights = np.append((1 - _WIDE_SHARE) * mixture.weights, _WIDE_SHARE * mixture.weights)
+    covariances = np.vstack([mixture.covariances, wider * mixture.covariances])
+    return Mixture(weights, np.vstack([mixture.means] * 2), covariances, mixture.given)
+
+
+class Proposal(NamedTuple):
+    """A factor for the shared parameters, times one for each group of the others given those."""
+
+    factors: list[Factor]
+    size: int
+
+    @classmethod
+    def around(
+        cls,
+        modes: Modes,
+        groups: Sequence[NDArray[np.bool_]],
+        seed: int,
+        draws: Floats | None = None,
+        weights: Any = 1.0,
+    ) -> "Proposal":
+        """Return the proposal of the modes alone, or of weighted draws with the shape ``(walkers, draws, size)``."""
+        size, rng = modes.centres.shape[1], np.random.default_rng([seed, 3])
+        shared = np.flatnonzero(~np.any([np.zeros(size, bool), *groups], axis=0))
+        layout = [(shared, 0)] * bool(len(shared))
+        layout += [(np.append(shared, np.flatnonzero(group)), len(shared)) for group in groups]
+        if draws is not None:
+            weight, held = np.broadcast_arrays(weights, (np.arange(len(draws)) % 4 == 1)[:, None], draws[..., 0])[:2]
+            used = rng.permutation(np.flatnonzero(weight > 0.05))[:_MOST_ROWS]
+            u = draws.reshape(-1, size)[used]
+            rows = Rows(u, weight.ravel()[used], held.ravel()[used], modes.distances(u).argmin(axis=0))
+        factors = []
+        for columns, given in layout:
+            roots, shears = modes.roots[:, columns], []
+            covariances = roots @ roots.swapaxes(1, 2)
+            learned = at_modes = Mixture(softmax(modes.log_mass / 2), modes.centres[:, columns], covariances, given)
+            if draws is not None:
+                shears = _shears(rows._replace(x=u[:, columns]), given)
+                learned = fitted(rows._replace(x=_straightened(u[:, columns], shears)), given, rng)
+            factors.append(Factor(columns, shears, _with_tails(learned), at_modes))
+        return cls(factors, size)
+
+    def log_density(self, u: Floats) -> Floats:
+        """Return the normalised log density of each row."""
+        return np.asarray(sum(factor.log_density(u) for factor in self.factors))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        """Return independent draws."""
+        u = np.zeros((count, self.size))
+        for factor in self.factors:
+            u = factor.redrawn(u, rng)
+        return u

@@ -5,6 +5,8 @@ nav:
   - Models: models.md
   - Accuracy: accuracy.md
   - Fitting: fitting.md
+  - Sampling: sampling.md
+  - Comparing and forecasting: comparing.md
   - Results: results.md
   - Training: training.md
   - Plug-ins: plug-ins.md

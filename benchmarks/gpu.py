@@ -38,7 +38,9 @@ def rows() -> Iterator[tuple[str, str]]:
         ]
         yield f"{size:,} cosmologies to ℓ = 2508", f"{shown(times[0])}; cosmopower-jax {shown(times[1])}"
     posterior, marks = inference.read_analysis("act-dr6").posterior(), []
-    chains = inference.sample(posterior, chains=1024, draws=100, progress=lambda *_: marks.append(time.perf_counter()))
+    chains = inference.sample(
+        posterior, method="nuts", chains=1024, draws=100, progress=lambda *_: marks.append(time.perf_counter())
+    )
     yield (
         "ACT DR6, 1024 NUTS chains",
         f"{min(own['ess'] for own in chains.statistics.values()) / (marks[-1] - marks[-3]):,.0f} effective samples a "

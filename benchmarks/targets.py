@@ -167,7 +167,7 @@ def likelihoods() -> Iterator[Row]:
             _looped(posterior, x),
             3,
         )
-    chains = inference.sample(posterior, draws=1000)
+    chains = inference.sample(posterior, method="nuts", draws=1000)
     peer = _peer_nuts(density, start)
     rate = min(chains.statistics[name]["ess"] for name in posterior.names) / chains.facts["sampling_cpu_seconds"]
     yield (

@@ -1,6 +1,7 @@
 import pickle
 import tracemalloc
 
+import camb
 import jax
 import numpy as np
 import pyccl
@@ -114,6 +115,42 @@ def test_limber_spectra_match_pyccl(name):
     for own in truth:
         print(own, found[own] / truth[own] - 1)
         np.testing.assert_allclose(found[own], truth[own], rtol=3e-3)
+
+
+@pytest.mark.parametrize("omk", [-0.1, 0.15])
+def test_limber_spectra_in_a_curved_universe_match_a_direct_sum_over_cambs_distances(omk):
+    point, slope, ell = LRG | {"omk": omk}, 1.0, np.array([40.0, 120, 300])
+    h, z = point["H0"] / 100, np.linspace(0, Z[-1], 381)[1:]
+    exact = camb.get_background(camb.set_params(**{name: point[name] for name in ("H0", "ombh2", "omch2", "omk")}))
+    star = exact.get_derived_params()["zstar"]
+
+    def across(near, far):
+        return (
+            exact.angular_diameter_distance2(*(np.ravel(own) for own in np.broadcast_arrays(near, far))) * (1 + far) * h
+        )
+
+    chi, rate = across(0.0, z), exact.h_of_z(z) / h
+    counts = np.interp(z, Z, DNDZ, left=0) / np.trapezoid(np.interp(z, Z, DNDZ, left=0), z)
+    lensing = 1.5 * exact.Params.omegam / 2997.92458**2 * (1 + z) * chi
+    kappa = lensing * across(z, star) / across(0.0, star)
+    behind = [np.trapezoid(counts * across(own, np.maximum(z, own)) / chi, z) for own in z]
+    density, magnified = counts * rate, (5 * slope - 2) * lensing * behind
+    k, wide, wanted = np.geomspace(1e-3, 1, 300), np.geomspace(1e-3, 50, 400), (ell + 0.5) / chi[:, None]
+
+    def along(k, rows):
+        return np.array([np.interp(np.log(at), np.log(k), row) for at, row in zip(wanted, rows, strict=True)])
+
+    galaxies = load("cleft")(point, k=k, z=z)
+    gg, gm = along(k, galaxies["gg"]), along(k, galaxies["gm"])
+    mm = along(wide, load("matter")(point, k=wide, z=z, kind="hmcode"))
+
+    def limber(*terms):
+        return sum(np.trapezoid((kernels / (rate * chi**2))[:, None] * power, z, axis=0) for kernels, power in terms)
+
+    found = load("cleft").prepare_limber(z=Z, dndz=DNDZ, ell=ell)(point | {"s_mag": slope})
+    truth = limber((density**2, gg), (2 * density * magnified, gm), (magnified**2, mm))
+    np.testing.assert_allclose(found["gg"], truth, rtol=2e-3)
+    np.testing.assert_allclose(found["kg"], limber((density * kappa, gm), (magnified * kappa, mm)), rtol=2e-3)
 
 
 def test_limber_spectra_take_windows_batches_and_gradients():

@@ -15,7 +15,7 @@ from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike, replacing
 from cosmoflash.core.network import Tensors
 
-FORMAT = 2
+FORMAT = 3
 MAX_FILE_BYTES = 2**30
 
 

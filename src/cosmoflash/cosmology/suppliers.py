@@ -198,6 +198,7 @@ class Emulated(Supplier):
         super().__init__(emulators, compile_after=compile_after)
         self.requests: list[Request] = []
         self._keep_requests = keep_requests
+        self._windowed: dict[str, int] = {}
 
     def _kept(self, request: Request) -> Request:
         self.requests += [request] * self._keep_requests
@@ -219,8 +220,26 @@ class Emulated(Supplier):
         matrices = [matrix @ window for matrix, window in zip(form.matrix, cut, strict=True)]
         offsets = [offset @ window for offset, window in zip(form.offset, cut, strict=True)]
         first = min(int(matrix.any(axis=1).argmax()) for matrix in matrices)
-        request = self._kept(Request("cmb", Reach.CMB, self._patient(form.coefficients)))
-        return Folded(lambda cosmology: request(cosmology)[:, first:], [matrix[first:] for matrix in matrices], offsets)
+        self._windowed |= {name: max(lmax, self._windowed.get(name, 0)) for name in windows}
+        self.__dict__.pop("_coefficients", None)
+
+        def coefficients(cosmology: "Cosmology") -> Array:
+            rows = np.array([list(self._windowed).index(name) for name in windows])
+            return cosmology.shared(self._coefficients)[:, first : len(matrices[0])][rows]
+
+        return Folded(coefficients, [matrix[first:] for matrix in matrices], offsets)
+
+    @cached_property
+    def _coefficients(self) -> Any:
+        """One call for every set of windows. The coefficients for a lower ℓ are the first of those for a higher one."""
+        form = self.emulators["cmb"].linear_form(list(self._windowed), max(self._windowed.values()))
+        return self._kept(Request("cmb", Reach.CMB, self._patient(form.coefficients)))
+
+    def finish_requests(self) -> None:
+        """Prepare the merged requests now."""
+        super().finish_requests()
+        if self._windowed:
+            _ = self._coefficients
 
 
 class FixedSpectra(Supplier):

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from cosmoflash.core.portable import Array, Floats
-from cosmoflash.core.program import core_count
+from cosmoflash.core.program import thread_count
 from cosmoflash.readers.folder import cache_folder
 
 BATCH = 16
@@ -60,8 +60,9 @@ def outermost(function: Callable[..., Any]) -> Any:
 
 
 @cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(core_count())
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """Return the threads of a process. A forked one needs its own."""
+    return ThreadPoolExecutor(threads)
 
 
 class Batched:
@@ -76,7 +77,7 @@ class Batched:
         if self._compiling is None:
             with jax.enable_x64(True):
                 lowered = outermost(jax.vmap(self._function)).lower(np.zeros((BATCH, self._width)))
-            self._compiling = _threads(os.getpid()).submit(lowered.compile)
+            self._compiling = _pool(os.getpid(), thread_count()).submit(lowered.compile)
         return self._compiling
 
     def __call__(self, rows: Floats) -> Any:
@@ -88,5 +89,6 @@ class Batched:
                 return jax.tree.map(np.asarray, compiled(batch))
 
         batches = np.resize(rows, (-(-len(rows) // BATCH), BATCH, self._width))
-        results = (_threads(os.getpid()).map if min(len(batches), core_count()) > 1 else map)(run, batches)
+        threads = thread_count()
+        results = (_pool(os.getpid(), threads).map if min(len(batches), threads) > 1 else map)(run, batches)
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *results)

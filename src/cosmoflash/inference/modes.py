@@ -112,8 +112,13 @@ def search(density: Density, seed: int = 0) -> Modes:
     rng, softness = np.random.default_rng([seed, 1]), np.full(density.size, _SOFTNESS * UNIT_SPREAD)
     slopes, wave = partial(density.slopes, softness=softness), int(np.clip(_WORK / density.cost / density.size, *_WAVE))
     starts = np.vstack([_near_typical(density, softness, rng), _starts(density, softness, wave - 1, rng)])
-    if not len(starts) or not len(starts := starts[np.isfinite(slopes(starts)[0])]):
+    if not len(starts):
         raise NowhereError("the posterior is zero wherever it was tried; check the priors against one another.")
+    if not len(starts := starts[np.isfinite(slopes(starts)[0])]):
+        raise InputError(
+            "the posterior's gradient is not finite wherever it was tried; look in your likelihood for a square root, "
+            "logarithm or division at zero, even in the unused branch of a jax.numpy.where."
+        )
     modes, root, new_share = _none(density.size, softness), roots_at(slopes, starts[:1])[0], 1.0
     for _ in range(_MOST_WAVES):
         summits = climb(slopes, starts, root, 1e-2)

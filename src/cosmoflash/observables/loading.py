@@ -50,7 +50,7 @@ def load(name: PathLike) -> Any:
         raise InputError(f"{str(name)!r} is neither a file nor a shipped emulator ({', '.join(shipped())}).")
     contents = storage.read(path)
     try:
-        if contents.format < storage.FORMAT:
+        if contents.format == 1:
             from cosmoflash.observables.migration import from_format_1
 
             contents = from_format_1(contents, PRETRAINED / "background.safetensors")

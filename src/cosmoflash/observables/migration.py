@@ -49,7 +49,7 @@ def _update_physical(description: dict[str, Any]) -> None:
 
 
 def from_format_1(contents: Contents, background: Path) -> Contents:
-    """Return a file's contents in format 2, with the damping scale of the shipped ``background``."""
+    """Return a file's contents in the present format, with the damping scale of the shipped ``background``."""
     description, tensors = copy.deepcopy(contents.description), dict(contents.tensors)
     if "early.out.bias" not in tensors:
         if count := description.get("recipe", {}).get("solver", {}).get("settings", {}).get(NEUTRINO_COUNT):

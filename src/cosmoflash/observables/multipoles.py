@@ -18,7 +18,7 @@ class LinearForm(NamedTuple):
     Attributes
     ----------
     coefficients
-        Returns shape ``(spectra, n)``.
+        Returns shape ``(spectra, n)``. A higher ``lmax`` adds columns, and leaves these as they are.
     matrix, offset
         Spectrum ``s`` is ``coefficients[s] @ matrix[s] + offset[s]``: ℓ(ℓ+1)C_ℓ/2π, or [ℓ(ℓ+1)]²C_ℓ/2π for ``pp``,
         at ℓ = 0 to ``lmax``.

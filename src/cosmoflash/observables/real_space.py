@@ -85,7 +85,7 @@ def sample(
     """Return the mixed tables over a base spectrum, that spectrum, and σ8,cb(z)."""
     loops = tracer.tables
     x, curve, growth = tables.linear_state(xp, loops.power, theta, parts, z)
-    x = matter.whole_features(xp, x, theta) if tracer.hybrid else tables.features(xp, loops.amplitude, x, curve, 0.0)
+    x = matter.whole_features(xp, x, theta) if tracer.hybrid else tables.features(xp, loops, x, curve, r_drag, 0.0)
     ratios = xp.spline(tables.mixed(xp, loops, x, mix), position(xp, loops.frame, k, r_drag))
     return ratios, matter.sample(xp, loops.power.frame, curve, k, r_drag), growth[expansion.SIGMA8_CB :][:1]
 

@@ -108,7 +108,7 @@ def _at_epoch(
     if len(mix) == 1:
         bias = tables.monomials(xp, theta[B1], theta[B1 + 1], theta[B1 + 2], theta[B1 + 3], 0.0)
         mix = xp.concatenate((bias, mix[0])).reshape((2, -1))
-    framed = tables.mixed(xp, w.tables, tables.features(xp, w.tables.amplitude, x, curve, f), mix)
+    framed = tables.mixed(xp, w.tables, tables.features(xp, w.tables, x, curve, r_drag, f), mix)
     c = w.interpolate
     angles = _lagrange(xp, xp.outer(mu2, w.units[: c.shape[2]]), c[0], c[1], c[2], c[3], c[4])
     framed = xp.matmul(angles, framed.reshape((len(mix), angles.shape[1], -1))).reshape((len(mix), -1))

@@ -23,10 +23,12 @@ class Tables(NamedTuple):
     Attributes
     ----------
     amplitude
-        Gives ln σ, by averaging the linear curve around the scale that drives the loops. Any further columns give the
-        leading ways in which that curve's shape varies, beyond what the densities, ns and mnu explain.
+        Gives ln σ, by averaging the linear curve around the scale that drives the loops. Further columns give the
+        principal components of that curve's shape.
     tree
         Linear theory, which takes the last three rows of the basis: 1, µ² and µ⁴.
+    sees_densities
+        Whether the network takes the densities, H0, ns and mnu in place of r_drag, as in files before format 3.
     """
 
     power: Power
@@ -36,6 +38,7 @@ class Tables(NamedTuple):
     tree: Dense
     floor: float
     loops: float
+    sees_densities: bool
 
 
 def read_tables(emulator: InK, kind: str = "linear_cb") -> Tables:
@@ -45,7 +48,8 @@ def read_tables(emulator: InK, kind: str = "linear_cb") -> Tables:
     head, tree = read_head(tensors, "tables"), tensors["tree"]
     tree = np.pad(tree, ((0, 0), (0, 0), (head.components - tree.shape[2], 0))).reshape(len(tree), -1)
     floor, loops = map(float, emulator.attributes["loop_scale"])
-    return Tables(emulator.power(kind), Dense(tensors["amplitude"]), head, frame, Dense(tree), floor, loops)
+    older = not emulator.attributes.get("sees_r_drag", False)
+    return Tables(emulator.power(kind), Dense(tensors["amplitude"]), head, frame, Dense(tree), floor, loops, older)
 
 
 @jitable
@@ -56,11 +60,20 @@ def linear_state(xp: Namespace, power: Power, theta: Array, parts: Densities, z:
 
 
 @jitable
-def features(xp: Namespace, amplitude: Dense, x: Array, curve: Array, f: Array) -> Array:
-    """Return the linear spectrum's shape, then σf, its amplitude σ, and f."""
+def curve_features(xp: Namespace, amplitude: Dense, curve: Array, r_drag: Array, f: Array) -> Array:
+    """Return all that the loops depend on: the linear spectrum's scale and shape, then σf, its amplitude σ, and f."""
     averages = xp.dot(curve, amplitude)[0]
     sigma = xp.exp(averages[0])
-    return xp.concatenate((x[:5], averages[1:], xp.array((x[4] * x[6], sigma * f, sigma, f))))
+    return xp.concatenate((xp.array((xp.log(r_drag),)), averages[1:], xp.array((sigma * f, sigma, f))))
+
+
+@jitable
+def features(xp: Namespace, tables: Tables, x: Array, curve: Array, r_drag: Array, f: Array) -> Array:
+    """Return the network's inputs, given the late features."""
+    found = curve_features(xp, tables.amplitude, curve, r_drag, f)
+    if tables.sees_densities:
+        return xp.concatenate((x[:5], found[1:-3], xp.array((x[4] * x[6],)), found[-3:]))
+    return found
 
 
 @elementwise

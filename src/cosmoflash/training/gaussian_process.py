@@ -12,8 +12,8 @@ from cosmoflash.core.portable import Array, Floats
 
 MAX_RUNS = 2000
 """Above this, or above a recipe's ``teacher_rows`` if that is more, a network learns from the runs alone."""
-_TUNING_ROWS = 1500
-"""If there are over `MAX_RUNS` rows, this many choose the kernel's parameters."""
+TUNING_ROWS = 1200
+"""At most this many rows choose the kernel's parameters."""
 _ITERATIONS = 150
 _ROWS_FOR_A_METRIC = 3
 """The kernel learns a full metric, and not just length scales, once there are this many rows for each entry."""
@@ -95,7 +95,7 @@ def teach(x: Floats, y: Floats, points: Floats) -> Floats:
         "noise": -16.0,
     }
     with jax.enable_x64(True):
-        some = np.random.default_rng(0).permutation(len(x))[:_TUNING_ROWS] if len(x) > MAX_RUNS else slice(None)
+        some = np.random.default_rng(0).permutation(len(x))[:TUNING_ROWS] if len(x) > TUNING_ROWS else slice(None)
         hyper = _tune(hyper, x[some], y[some], noise[some])
         missed = _left_out(hyper, x, y, noise)
         noise[missed > _OUTLIER * np.percentile(missed, 95)] = np.exp(-hyper["noise"]) * 1e-3

@@ -60,7 +60,7 @@ def _learn(
     else:
         compress = partial(compression.separate, cuts=target.cuts) if target.basis == "separate" else compression.shared
         targets, unit, basis, group, truncation = compress(target.curves, target.allowed, weight, plan)
-        if target.teachers and len(x) > gaussian_process.MAX_RUNS:
+        if target.teachers and len(x) > gaussian_process.TUNING_ROWS:
             group = np.where(group < 0, -1, np.ravel(target.teachers)[group])
         if target.further_basis is not None:
             basis = np.vstack([basis, target.further_basis])

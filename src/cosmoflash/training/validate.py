@@ -125,7 +125,7 @@ def validate_on(
     }
     accuracy = {
         name: {
-            residual.name: {"unit": residual.unit, "runs": len(np.unique(table.run[regions[name]]))}
+            residual.name: {"unit": residual.unit, "runs": len(np.unique(table.run[regions[name]][residual.measured]))}
             | {str(percentile): float(f"{residual.percentile(percentile):.3g}") for percentile in PERCENTILES}
             for residual in in_region
         }

@@ -60,6 +60,7 @@ def sample_nested(
             sampler.write(state, overwrite=True)
             return {"state": np.fromfile(state, np.uint8), "cpu_seconds": time.process_time() - started}
 
+        done = False
         while sampler.n_like < _MOST_CALLS:
             done = sampler.run(
                 _LIVE_SHARE, n_eff=wanted, n_like_max=sampler.n_like + 8 * _BATCH, discard_exploration=True

@@ -23,6 +23,7 @@ from cosmoflash.inference.sampling.settings import Progress, Sampled, Sampler
 from cosmoflash.inference.sampling.walkers import scattered
 from cosmoflash.readers.documents import checked
 
+_ENDLESS = "the search kept finding new modes"
 _WORST_EVIDENCE = 0.3  # the error of ln Z
 
 
@@ -82,7 +83,7 @@ def _silent(stage: str, done: int, total: int) -> None:
 def _mode_problems(posterior: Posterior, modes: Modes, drawn: Sampled, chains: Chains) -> list[str]:
     """Return any sign that a mode was missed, or has the wrong weight."""
     if not modes.complete and chains.facts["method"] != "nested":
-        return ["the search kept finding new modes, so some may be missing; use the method nested"]
+        return [f"{_ENDLESS}, so some may be missing; use the method nested"]
     effective = min(chains.statistics[name]["ess"] for name in posterior.names)
     rows = drawn.position.reshape(-1, len(posterior.names))
     if not (wrong := misweighted(posterior.density, modes, rows, effective, chains.facts["seed"])):
@@ -135,7 +136,9 @@ def sample(
     saved = _checkpoint(density, modes, identity, checkpoint, restart=restart)
     may_fall_back = not sampler.draws and density.size <= nested.MOST_PARAMETERS
     methods: list[str] = [sampler.method] if sampler.method else ["hmc-jumps"] + ["nested"] * may_fall_back
-    for method in methods if modes.complete else methods[-1:]:
+    if not modes.complete and len(methods) > 1:
+        methods, facts["notes"] = ["nested"], [*posterior.notes, f"nested sampling took over, since {_ENDLESS}"]
+    for method in methods:
         with jax.enable_x64(True):
             drawn = _run(method, density, modes, sampler, saved, progress)
         x = posterior.space.constrain(NUMPY, drawn.position, modes.softness)[0]

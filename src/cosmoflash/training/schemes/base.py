@@ -69,6 +69,11 @@ class Residual:
     judged: bool = True
     """Whether a recipe's single ``target`` applies to it."""
 
+    @property
+    def measured(self) -> NDArray[np.bool_]:
+        """Which rows the emulator has not refused."""
+        return np.asarray(~np.ma.getmaskarray(self.errors).reshape(len(self.errors), -1).all(axis=1))
+
     def percentile(self, percentile: float) -> float:
         """Return a percentile over all rows and points."""
         return float(np.percentile(np.ma.compressed(self.errors), percentile))

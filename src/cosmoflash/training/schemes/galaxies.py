@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cosmoflash.core.errors import InputError, OutOfRangeError
-from cosmoflash.core.portable import NUMPY, Array, Dense, Floats, Namespace
+from cosmoflash.core.portable import NUMPY, Dense, Floats
 from cosmoflash.core.storage import Contents
 from cosmoflash.observables import expansion, frame, inputs, matter, real_space, tables
 from cosmoflash.observables.frame import Frame
@@ -17,7 +18,7 @@ from cosmoflash.observables.loading import build
 from cosmoflash.observables.physical import BACKGROUND_HEADS
 from cosmoflash.observables.real_space import HYBRID_R_DRAG
 from cosmoflash.observables.terms import loop_weights, real_space_spectra
-from cosmoflash.parameters import FEEDBACK, NEUTRINO_COUNT, Reach
+from cosmoflash.parameters import FEEDBACK, Reach
 from cosmoflash.training.dataset import Table
 from cosmoflash.training.designs import Columns
 from cosmoflash.training.recipe import Recipe
@@ -36,7 +37,7 @@ WIDE_BIAS |= dict.fromkeys(("alpha0", "alpha2", "alpha_a", "alpha_x"), (-200, 20
 """The ranges of DeRose et al. (2022, arXiv:2112.05889), Table 1."""
 _DRAWS = 8  # of the bias, for each held-out run
 _ERROR = 3e-4
-_RESHAPING, _SHAPES = ("nnu", "nrun", NEUTRINO_COUNT), 5
+_MOST_SHAPES, _FAINTEST_SHAPE = 10, 2e-4
 _AMPLITUDE_SCALE = 15.0  # in k r_drag, near k = 0.15 h/Mpc
 
 
@@ -44,16 +45,12 @@ def _draw(ranges: Mapping[str, tuple[float, float]], wanted: tuple[str, ...], rn
     return {name: rng.uniform(*ranges.get(name, (0, 0)), size=_DRAWS) for name in wanted}
 
 
-def _further_shapes(x: Floats, curves: Floats, known: Floats) -> Floats:
-    """Return weights on a linear curve that measure how its shape varies beyond what some ``known`` inputs explain."""
-    weight = np.sqrt(np.gradient(np.log(x)) / (1 + (2 / x) ** 4) / (1 + (x / 60) ** 3))
-    design = np.c_[known, np.ones(len(known))]
-    explained = np.linalg.lstsq(design, curves * weight)[0]
-    basis = np.linalg.qr(np.vstack([explained[:-1], weight]).T)[0]
-    rest = curves * weight - design @ explained
-    return np.asarray(
-        np.linalg.svd(rest - rest @ basis @ basis.T, full_matrices=False)[2][:_SHAPES].T * weight[:, None]
-    )
+def _shapes(x: Floats, curves: Floats, average: Floats, most: int) -> Floats:
+    """Return weights on a linear curve that give the principal components of its difference from its ``average``."""
+    weight = np.sqrt(np.gradient(np.log(x)) / (1 + (2 / x) ** 4) / (1 + (x / 100) ** 2))
+    to_shape = (np.eye(len(x)) - average[:, None]) * weight
+    _, strengths, axes = np.linalg.svd((curves - curves.mean(axis=0)) @ to_shape, full_matrices=False)
+    return np.asarray(to_shape @ axes[:most][strengths[:most] > _FAINTEST_SHAPE * strengths[0] + 1e-9].T)
 
 
 class CLEFTScheme(MatterScheme):
@@ -116,25 +113,16 @@ class CLEFTScheme(MatterScheme):
         power = self.base.power("linear_cb")
         x = frame.wavenumbers(power.frame, np.arange(power.heads[0].basis.values.shape[-1]) - 1.0, 1.0)
         window = np.exp(-0.5 * (np.log(x / _AMPLITUDE_SCALE) / 0.7) ** 2) * np.gradient(np.log(x))
-        amplitude = 0.5 * window[:, None] / window.sum()
-
-        def row(xp: Namespace, theta: Array, parts: Any, late: Array, z: Array) -> Array:
-            return xp.concatenate((late, matter.log_curve(xp, power, theta, late)[0]))
-
-        states, width = self.of_state(row), len(amplitude)
-        if not self.recipe.parameters.keys().isdisjoint(_RESHAPING):
-            state = states(table.parameters)
-            amplitude = np.c_[amplitude, _further_shapes(x, state[:, -width:], state[:, :5])]
-        self.tensors["amplitude"] = amplitude
+        curves = self.of_state(lambda xp, theta, parts, late, z: matter.log_curve(xp, power, theta, late)[0])
+        reshaping = len(self.recipe.parameters.keys() - {"logA", "f"})
+        shapes = _shapes(x, curves(table.parameters), window / window.sum(), min(reshaping, _MOST_SHAPES))
+        self.tensors["amplitude"] = amplitude = np.c_[0.5 * window / window.sum(), shapes]
+        self.attributes["sees_r_drag"] = True
 
         def features(columns: Columns) -> Floats:
-            state = states(columns)
-            rates = columns.get("f", np.zeros(len(state)))
+            rows = zip(curves(columns), self.r_drags(columns), columns.get("f", repeat(0.0)), strict=False)
             return np.array(
-                [
-                    tables.features(NUMPY, Dense(amplitude), row[:-width], row[None, -width:], f)
-                    for row, f in zip(state, rates, strict=True)
-                ]
+                [tables.curve_features(NUMPY, Dense(amplitude), curve[None], *rest) for curve, *rest in rows]
             )
 
         return features

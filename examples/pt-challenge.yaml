@@ -20,7 +20,7 @@ likelihoods:
             sn2: {uniform: [-1.0e5, 1.0e5]}
 parameters:
   omegam: {uniform: [0.2, 0.4]}
-  H0: {uniform: [50, 80]}
+  H0: {uniform: [60, 80]} # the paper starts at 50, where fb takes ombh2 out of the emulators' range
   logA: {uniform: [1.61, 3.91]}
   fb: 0.1571
   ns: 0.967

@@ -148,6 +148,7 @@ def test_a_galaxy_fit_finds_the_truth_and_reports_the_misfit_of_the_data_alone()
         curves = posterior.term.curves(posterior.cosmology(posterior.vector(chains.facts["best_fit"])))
     chi2 = sum((((curve.data - curve.model) / curve.sigma) ** 2).sum() for curve in curves)
     assert chains.facts["chi2"]["full-shape s"] == {"value": pytest.approx(chi2, abs=1e-6), "points": TRUTH.size}
+    assert 0 <= chains.facts["chi2_with_priors"] < 0.2  # the truth's own penalty from the priors, with no Occam factor
 
 
 def test_a_galaxy_mock_is_the_model_at_its_point():

@@ -28,7 +28,7 @@ class Density:
     Parameters
     ----------
     log_density
-        A JAX function of x.
+        A JAX function of x, and of 1 to maximise over the parameters that are otherwise integrated out, or else 0.
     detailed
         Maps x, and some unit ``normals``, to ln p and any further arrays.
     typical
@@ -40,7 +40,7 @@ class Density:
     def __init__(
         self,
         space: Space,
-        log_density: Callable[[Array], Array],
+        log_density: Callable[[Array, Array], Array],
         typical: Floats,
         *,
         detailed: Callable[[Array, Array], tuple[Array, Any]] | None = None,
@@ -53,9 +53,9 @@ class Density:
             linked = [other for other in self.groups if (other & group).any()]
             self.groups = [other for other in self.groups if not (other & group).any()]
             self.groups += [np.any([group, *linked], axis=0)] * bool(group.any())
-        self._log_density, detailed = log_density, detailed or (lambda x, normals: (log_density(x), ()))
+        self._log_density, detailed = log_density, detailed or (lambda x, normals: (log_density(x, 0.0), ()))
         self._detailed = Batched(lambda row: detailed(row[: self.size], row[self.size :]), self.size + normals)
-        self._sloped = Batched(jax.value_and_grad(self._log_density), self.size)
+        self._sloped = Batched(lambda row: jax.value_and_grad(log_density)(row[:-1], row[-1]), self.size + 1)
 
     def start_compiling(self) -> None:
         """Compile both functions at once, on other threads."""
@@ -78,20 +78,22 @@ class Density:
         x, volume = self.space.constrain(NUMPY, u, softness)
         return np.asarray(self.details(x)[0] + volume)
 
-    def gradients(self, x: Floats) -> tuple[Floats, Floats]:
+    def gradients(self, x: Floats, *, profiled: bool = False) -> tuple[Floats, Floats]:
         """Return ln p and its gradient at rows of x. Where either is not finite, they are −inf and zero."""
-        values, gradient = self._sloped(x)
+        values, gradient = self._sloped(np.c_[x, np.full(len(x), float(profiled))])
         usable = np.isfinite(values) & np.isfinite(gradient).all(axis=1)
         return np.where(usable, values, -np.inf), np.where(usable[:, None], gradient, 0)
 
-    def slopes(self, u: Floats, softness: Floats, *, jacobian: bool = True) -> tuple[Floats, Floats]:
+    def slopes(
+        self, u: Floats, softness: Floats, *, jacobian: bool = True, profiled: bool = False
+    ) -> tuple[Floats, Floats]:
         """Return `values` and their gradients; without the ``jacobian``, those of the density of x there."""
         x, volume = self.space.constrain(NUMPY, u, softness)
-        values, gradient = self.gradients(x)
+        values, gradient = self.gradients(x, profiled=profiled)
         gradient, of_volume = self.space.pull_back(u, softness, gradient)
         return values + jacobian * volume, gradient + jacobian * of_volume
 
     def traced(self, u: Array, softness: Array) -> Array:
         """Return `values` for one row, on JAX."""
         x, volume = self.space.constrain(JAX, u, softness)
-        return refused_as_impossible(self._log_density(x) + volume)
+        return refused_as_impossible(self._log_density(x, 0.0) + volume)

@@ -12,7 +12,7 @@ from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import NUMPY, Floats
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.inference.climbing import DIFFERENCE, climb, curvatures
-from cosmoflash.inference.density import Density
+from cosmoflash.inference.density import Density, Slopes
 from cosmoflash.inference.modes import Modes, NowhereError, search
 from cosmoflash.inference.posterior import Posterior
 
@@ -38,12 +38,11 @@ def modes_of(posterior: Posterior, seed: int = 0) -> Modes:
         raise
 
 
-def _along_a_wall(posterior: Posterior, start: Floats, root: Floats, softness: Floats) -> tuple[Floats, float]:
+def _along_a_wall(slopes: Slopes, start: Floats, root: Floats) -> tuple[Floats, float]:
     """Return the maximum near ``start`` and its value, with no gradient, which would point through the wall."""
 
     def cost(z: Floats) -> Floats:
-        x = posterior.space.constrain(NUMPY, start + z.T @ root.T, softness)[0]
-        return np.asarray(np.minimum(-posterior.density.details(x)[0], 1e100))
+        return np.asarray(np.minimum(-slopes(start + z.T @ root.T)[0], 1e100))
 
     population = np.random.default_rng(0).normal(size=(_POPULATION, len(start))) * (np.arange(_POPULATION) > 0)[:, None]
     settings = {"mutation": (0.4, 0.9), "recombination": 0.95, "tol": 0, "atol": 1e-3, "maxiter": 300, "polish": False}
@@ -53,15 +52,18 @@ def _along_a_wall(posterior: Posterior, start: Floats, root: Floats, softness: F
     return start + root @ found.x, -float(found.fun)
 
 
-def best_fit(posterior: Posterior, modes: Modes | None = None) -> BestFit:
-    """Return the highest maximum of the posterior density in the sampled parameters, over the whole prior."""
+def best_fit(posterior: Posterior, modes: Modes | None = None, *, profiled: bool = False) -> BestFit:
+    """Return the highest maximum of the posterior density in the sampled parameters, over the whole prior.
+
+    With ``profiled``, parameters that are otherwise integrated out are at their best values too.
+    """
     modes = modes or modes_of(posterior)
-    slopes = partial(posterior.density.slopes, softness=modes.softness, jacobian=False)
+    slopes = partial(posterior.density.slopes, softness=modes.softness, jacobian=False, profiled=profiled)
     summits = climb(slopes, modes.centres, modes.roots, _TOLERANCE)
     highest = int(summits.value.argmax())
     u, value = summits.position[highest], float(summits.value[highest])
     if summits.walled[highest]:
-        u, value = _along_a_wall(posterior, u, modes.roots[highest], modes.softness)
+        u, value = _along_a_wall(slopes, u, modes.roots[highest])
     x = posterior.space.constrain(NUMPY, u, modes.softness)[0]
     return BestFit(dict(zip(posterior.names, x.tolist(), strict=True)), value)
 
@@ -97,7 +99,7 @@ def fisher(posterior: Posterior, point: Any = None, *, priors: bool = True) -> F
     x = posterior.vector(fiducial(posterior) if point is None else point)
     posterior.require_inside(x)
     space = posterior.space
-    density = posterior.density if priors else Density(space, lambda x: posterior.log_terms(x)[0], x)
+    density = posterior.density if priors else Density(space, lambda x, _: posterior.log_terms(x)[0], x)
     rough = curvatures(density.gradients, x[None], DIFFERENCE * space.span * np.where(space.logarithmic, x, 1))[0]
     widths = np.minimum((np.abs(np.diag(rough)) + 1e-300) ** -0.5, space.span * np.where(space.logarithmic, x, 1))
     return np.asarray(curvatures(density.gradients, x[None], _FISHER_STEP * widths)[0])

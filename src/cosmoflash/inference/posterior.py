@@ -278,6 +278,10 @@ class Posterior(TwoPrecisions):
         """The posterior as samplers call it. Its details are the further parameters, and each likelihood's χ²."""
         integrated = list(self.likelihood.marginalised_priors())
 
+        def log_density(x: Array, profiled: Array) -> Array:
+            cosmology = self.cosmology(x)
+            return sum(self.log_terms(x, cosmology)) - profiled * self.term.log_occam(cosmology)
+
         def detailed(x: Array, normals: Array) -> tuple[Array, Any]:
             cosmology = self.cosmology(x)
             recovered = self.term.recover(cosmology, dict(zip(integrated, normals, strict=True)))
@@ -287,12 +291,7 @@ class Posterior(TwoPrecisions):
 
         groups = [np.isin(self.names, sample.inputs + sample.linear) for sample in self.term.samples]
         return Density(
-            self.space,
-            lambda x: sum(self.log_terms(x)),
-            self.typical(),
-            detailed=detailed,
-            groups=groups,
-            normals=len(integrated),
+            self.space, log_density, self.typical(), detailed=detailed, groups=groups, normals=len(integrated)
         )
 
     @cached_property

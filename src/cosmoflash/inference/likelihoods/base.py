@@ -89,8 +89,8 @@ class DataVector(NamedTuple):
     other: Callable[[Floats], "LikelihoodTerm"]
 
 
-def no_prior(cosmology: Cosmology) -> Array:
-    """Return the logarithm of a flat prior."""
+def no_factor(cosmology: Cosmology) -> Array:
+    """Return the logarithm of one."""
     return 0.0
 
 
@@ -109,19 +109,22 @@ class LikelihoodTerm(NamedTuple):
         The constant that the published form of ln L adds to −χ²/2, such as −ln det C/2. A posterior leaves it out.
     misfit
         The χ² of the data, if integrating out parameters adds other terms to ln L.
+    log_occam
+        The part of ln L that is the volume of those parameters. Without it, ln L is maximised over them.
     members
         The terms of a sum, by name.
     """
 
     log_likelihood: Callable[[Cosmology], Array]
     curves: Callable[[Cosmology], list[Curve]] = lambda cosmology: []
-    log_prior: Callable[[Cosmology], Array] = no_prior
+    log_prior: Callable[[Cosmology], Array] = no_factor
     recover: Callable[[Cosmology, Mapping[str, Array]], dict[str, Array]] = lambda cosmology, normals: {}
     samples: Sequence[SampleData] = ()
     undeclared: Sequence[Callable[[Cosmology], Array]] = ()
     data: DataVector | None = None
     offset: float = 0.0
     misfit: Callable[[Cosmology], Array] | None = None
+    log_occam: Callable[[Cosmology], Array] = no_factor
     members: Mapping[str, "LikelihoodTerm"] = MappingProxyType({})
 
     def chi2(self, cosmology: Cosmology) -> Array:
@@ -317,5 +320,6 @@ class Joint(Likelihood):
             [sample for term in terms for sample in term.samples],
             [function for term in terms for function in term.undeclared],
             offset=sum(term.offset for term in terms),
+            log_occam=lambda cosmology: sum((term.log_occam(cosmology) for term in terms), 0.0),
             members=dict(zip(titles, terms, strict=True)),
         )

@@ -21,7 +21,7 @@ def _fingerprint(likelihood: Likelihood, term: LikelihoodTerm) -> str:
 def facts_at(posterior: Posterior, best: dict[str, float]) -> dict[str, Any]:
     """Return the part of a summary that needs only the best fit."""
     x = posterior.vector(best)
-    (log_posterior,), (_, (values,)) = posterior.density.details(x[None])
+    _, (_, (values,)) = posterior.density.details(x[None])
     members = posterior.term.members
     chi2 = {
         title: {"value": float(value), "points": len(term.data.values) if term.data else None}
@@ -30,7 +30,6 @@ def facts_at(posterior: Posterior, best: dict[str, float]) -> dict[str, Any]:
     return {
         "best_fit": best,
         "chi2": {"total": float(values.sum())} | chi2,
-        "chi2_with_priors": -2 * float(log_posterior + posterior.space.log_mass),
         "data": dict(zip(members, map(_fingerprint, posterior.likelihood.parts, members.values()), strict=True)),
         "notes": posterior.notes,
         "priors": posterior.priors_in_use(),

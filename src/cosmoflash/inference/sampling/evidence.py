@@ -8,7 +8,7 @@ from scipy.special import expit, logsumexp
 
 from cosmoflash.core.portable import Floats
 from cosmoflash.inference.density import Density
-from cosmoflash.inference.likelihoods.base import no_prior
+from cosmoflash.inference.likelihoods.base import no_factor
 from cosmoflash.inference.modes import Modes
 from cosmoflash.inference.posterior import Posterior
 from cosmoflash.inference.priors import Space
@@ -81,10 +81,10 @@ def log_prior_mass(posterior: Posterior, integrate: Callable[[Density], Estimate
     space = stated_space(posterior)
     widening = space.log_mass - posterior.space.log_mass
 
-    if not posterior.derived_priors and all(term.log_prior is no_prior for term in posterior.term.members.values()):
+    if not posterior.derived_priors and all(term.log_prior is no_factor for term in posterior.term.members.values()):
         return widening, 0.0
     density = Density(
-        space, lambda x: space.log_prior(x) + posterior.log_joint_prior(posterior.cosmology(x)), posterior.typical()
+        space, lambda x, _: space.log_prior(x) + posterior.log_joint_prior(posterior.cosmology(x)), posterior.typical()
     )
     x = space.from_unit_cube(np.random.default_rng([seed, 7]).random((_PRIOR_DRAWS, density.size)))
     factors = density.details(x)[0] - space.log_prior(x)

@@ -28,8 +28,9 @@ _EPOCH_ENDS = np.array([0.1, 0.25, 0.5, 1])  # as shares of the warm-up
 _SETTLING = 15  # draws at the start of a later epoch, in which the step is tuned to its metric
 _ACCEPTANCE = 0.7
 _COST_OF_DIVERGING = 40  # in acceptance; it keeps divergences to a few in a thousand
-_SHORT, _LONG, _MOST_JUMPS = 3, 40, 12
+_SHORT, _MEDIUM, _LONG, _MOST_JUMPS = 3, 8, 40, 12
 _GOOD_JUMPS, _DRAWS_FOR_A_GLIDE = 0.2, 3
+_FEW = 20  # parameters in a factor, beyond which jumps alone leave walkers stuck in the tails
 _HEAVIEST_OFFER = 10.0
 _PATIENCE = 2.5  # by which an epoch may grow before it is better to tune again
 
@@ -44,6 +45,7 @@ class _Run:
     planned: int
     log_step: float = -1.0
     longest_log_step: float = 0.3
+    thorough: bool = False
     begun: int = 0
     jump_chance: float = 0.0
     sampling_cpu_seconds: float = 0.0
@@ -98,7 +100,7 @@ def first_modes(modes: Modes, count: int) -> Any:
 def _glide(run: _Run, walkers: Walkers, rng: np.random.Generator, acceptance: float | None) -> None:
     """Move along a trajectory, which is short if jumps do the work. An ``acceptance`` tunes the step."""
     step = np.exp(run.log_step)
-    count = min(int(np.ceil(2 / step)), _SHORT if run.jumping else _LONG)
+    count = min(int(np.ceil(2 / step)), _LONG if not run.jumping else _MEDIUM if run.thorough else _SHORT)
     moved = walkers.glide(run.root, step * np.exp(rng.uniform(-0.8, 0.2, len(run.position))), count, rng)
     if acceptance:
         clear = moved.acceptance[~np.isnan(moved.acceptance)]
@@ -113,7 +115,7 @@ def _advance(
     run: _Run, walkers: Walkers, proposal: Proposal, rng: np.random.Generator, acceptance: float | None
 ) -> None:
     """Make one draw, with most of the work in whichever move does better."""
-    if run.jump_chance > _GOOD_JUMPS and len(run.draws) % _DRAWS_FOR_A_GLIDE:
+    if run.jump_chance > _GOOD_JUMPS and not run.thorough and len(run.draws) % _DRAWS_FOR_A_GLIDE:
         run.gradients.append(run.gradients[-1])
         run.divergences.append(np.nan)
     else:
@@ -142,6 +144,7 @@ def sample_with_jumps(
         if tuned_at != run.begun:
             lessons = run.lessons() if run.begun else ()
             proposal, tuned_at = Proposal.around(modes, density.groups, settings.seed, *lessons), run.begun
+            run.thorough |= max(len(factor.columns) for factor in proposal.factors) > _FEW
         warming = run.begun < warmup
         for turn in range(len(run.draws), (kept := run.begun + _SETTLING * (not warming)) + run.planned):
             started, settling = time.process_time(), warming or turn < kept
@@ -159,13 +162,14 @@ def sample_with_jumps(
         growth = 1.0 if settings.draws else shortfall(x, x.reshape(settings.chains, -1, density.size), settings.min_ess)
         diverging = np.nanmean(run.divergences[kept:]) > MOST_DIVERGENT * len(starts)
         if diverging and not settings.draws and not settings.acceptance:
-            run.log_step = run.longest_log_step = run.log_step - 1
+            run.log_step = run.longest_log_step = run.log_step - 0.5
             growth = np.inf
         if growth <= 1 or len(run.draws) + run.planned * min(growth - 1, 1) > most:
             break
         if growth < _PATIENCE * max(1, settings.min_ess / 1000):
             run.planned = int(run.planned * max(1.15 * growth, 1.3))
         else:
+            run.thorough = True
             run.next_epoch(int(1.5 * run.planned))
     checkpoint.save("hmc-jumps", lambda: vars(run), now=True)
     facts = {"divergences": int(np.nansum(run.divergences[kept:])), "sampling_cpu_seconds": run.sampling_cpu_seconds}

@@ -1,6 +1,9 @@
 """A normalised density that is close to a posterior, to propose jumps from and to bridge to the evidence."""
 
+import math
 from collections.abc import Sequence
+from functools import cache, reduce
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,26 +16,32 @@ from cosmoflash.inference.sampling.mixture import Mixture, Rows, fitted
 
 _MOST_ROWS = 8000
 _WIDE_SHARE, _MODES_SHARE = 0.1, 0.04
-_MOST_INPUTS = 15
+_MOST_INPUTS, _MOST_CUBIC_INPUTS = 15, 9
 _NARROWER = 0.9  # the share of a parameter's conditional width from which a shear is worth having
 _REACH = 10.0  # standard deviations, beyond which a shear stays as it is
 
 
+@cache
+def _factors(inputs: int, degree: int) -> NDArray[np.intp]:
+    """Return the factors of each monomial, as places among a one and the inputs."""
+    return np.array(list(combinations_with_replacement(range(inputs + 1), degree))).T
+
+
 class Shear(NamedTuple):
-    """A quadratic of some columns. Taking it from another one straightens a curved ridge, and keeps every volume."""
+    """A polynomial of some columns. Taking it from another one straightens a curved ridge, and keeps every volume."""
 
     column: int
     inputs: list[int]
     centre: Floats
     whiten: Floats
+    degree: int
     coefficients: Floats
 
     def terms(self, x: Floats) -> Floats:
-        """Return the monomials: the constant, the linear ones, and the rest."""
+        """Return the monomials, in order of their degree."""
         z = (x[:, self.inputs] - self.centre) @ self.whiten
         z = np.c_[np.ones(len(z)), np.clip(z, -_REACH, _REACH)]
-        first, second = np.triu_indices(z.shape[1])
-        return np.asarray(z[:, first] * z[:, second])
+        return np.asarray(reduce(np.multiply, (z[:, factor] for factor in _factors(len(self.inputs), self.degree))))
 
     def __call__(self, x: Floats) -> Floats:
         """Return the shift of each row."""
@@ -47,16 +56,26 @@ def _shears(rows: Rows, given: int) -> list[Shear]:
         inputs = [other for other in left if other != column]
         variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(rows.x[:, inputs].T)))
         whiten = axes / np.sqrt(np.maximum(variances, 1e-14 * variances[-1]) + 1e-300)
-        shear = Shear(column, inputs, rows.x[:, inputs].mean(axis=0), whiten, np.empty(0))
+        shear = Shear(
+            column,
+            inputs,
+            rows.x[:, inputs].mean(axis=0),
+            whiten,
+            3 if len(inputs) <= _MOST_CUBIC_INPUTS else 2,
+            np.empty(0),
+        )
         design, y = shear.terms(rows.x) * scale, rows.x[:, column] * scale[:, 0]
         gram, moment = design[~rows.held].T @ design[~rows.held], y[~rows.held] @ design[~rows.held]
-        misses = []
-        for count in (1, len(inputs) + 1, len(gram)):
-            found = np.linalg.solve(
-                gram[:count, :count] + 1e-3 * np.eye(count) * (np.arange(count) > 0), moment[:count]
-            )
-            misses.append(np.linalg.norm((y - design[:, :count] @ found)[rows.held]) + 1e-300)
-        return misses[2] / misses[0], misses[2] / misses[1], shear._replace(coefficients=found)
+        counts = [math.comb(len(inputs) + degree, degree) for degree in range(shear.degree + 1)]
+        ridge = 1e-3 * np.diag(np.arange(len(gram)) > 0)
+        fits = [np.linalg.solve((gram + ridge)[:count, :count], moment[:count]) for count in counts]
+        misses = [np.linalg.norm((y - design[:, : len(fit)] @ fit)[rows.held]) + 1e-300 for fit in fits]
+        degree = 3 if misses[-1] < _NARROWER * misses[2] else 2
+        return (
+            misses[degree] / misses[0],
+            misses[degree] / misses[1],
+            shear._replace(degree=degree, coefficients=fits[degree]),
+        )
 
     while max(given, 1) < len(left) <= _MOST_INPUTS + 1:
         unexplained, gain, shear = min(map(regressed, left[given:]), key=lambda found: found[0])

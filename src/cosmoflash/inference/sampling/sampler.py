@@ -131,6 +131,9 @@ def sample(
         "seed": sampler.seed,
         "modes": len(modes.centres),
     }
+    facts["chi2_with_priors"] = -2 * (
+        best_fit(posterior, modes, profiled=True).log_posterior + posterior.space.log_mass
+    )
     progress("searching for modes", 1, 1)
     identity = sampler, posterior.priors, posterior.fixed, posterior.ties, posterior.derived_priors
     saved = _checkpoint(density, modes, identity, checkpoint, restart=restart)

@@ -99,8 +99,11 @@ class Galaxies(Likelihood):
                 whitened = JAX.matmul(found.at[0].set(data - found[0]), whiten)
                 return JAX.matmul(whitened, whitened.T)
 
+            def solved(cosmology: Cosmology) -> tuple[Array, Array, Array]:
+                return marginalised(cosmology.shared(products))
+
             def recover(cosmology: Cosmology, normals: Mapping[str, Array]) -> dict[str, Array]:
-                _, mean, root = marginalised(cosmology.shared(products))
+                _, mean, root = cosmology.shared(solved)
                 draw = jax.scipy.linalg.solve_triangular(root.T, jnp.array([normals[name] for name in integrated]))
                 return dict(zip(integrated, centre + width * (mean + draw), strict=True))
 
@@ -118,9 +121,10 @@ class Galaxies(Likelihood):
             if not integrated:
                 return plain
             return plain._replace(
-                log_likelihood=lambda cosmology: marginalised(cosmology.shared(products))[0],
+                log_likelihood=lambda cosmology: cosmology.shared(solved)[0],
                 recover=recover,
                 misfit=lambda cosmology: misfit(cosmology.shared(products)),
+                log_occam=lambda cosmology: -jnp.log(jnp.diag(cosmology.shared(solved)[2])).sum(),
             )
 
         return term(np.concatenate([sample.data for sample in samples])[keep])

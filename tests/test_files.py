@@ -60,6 +60,12 @@ def test_format_2_still_opens():
     )
 
 
+def test_format_3_still_opens():
+    point, options = PLANCK | {"B1": 1.0, "F": 0.8, "nrun": 0.02}, {"k": [0.05, 0.12], "z": 0.5, "fiducial": 0.31}
+    found = cf.load(DATA / "format-3/recon.safetensors")(point, **options)
+    np.testing.assert_allclose(found[0], cf.load("recon")(point, **options)[0], rtol=0.01)
+
+
 def read_set(path):
     return Dataset(path.parent).recipe, Dataset(path.parent).split()
 
@@ -88,7 +94,7 @@ def test_a_damaged_file_reads_or_gives_one_line(sample, data, tmp_path):
 
 
 def test_newer_formats_ask_for_an_upgrade(tmp_path):
-    save_file({"x": np.zeros(1)}, tmp_path / "new.safetensors", {"cosmoflash_format": "3"})
+    save_file({"x": np.zeros(1)}, tmp_path / "new.safetensors", {"cosmoflash_format": "4"})
     (tmp_path / "new.yaml").write_text("format: 2")
     shutil.copy(FIRST / "runs/runs.sqlite", tmp_path)
     sqlite3.connect(tmp_path / "runs.sqlite").execute("PRAGMA user_version = 2").connection.close()

@@ -49,7 +49,8 @@ def test_marginalised_parameters_are_recovered():
     with jax.enable_x64(True):
         recover = own.bind(supplier := Emulated(Emulators())).recover
         point = cf.Cosmology.of_point(point, supplier)
-        draws = jax.device_get(jax.vmap(lambda key: recover(point, key))(jax.random.split(jax.random.key(0), 4000)))
+        normals = dict(zip(own.marginalised_priors(), np.random.default_rng(0).normal(size=(2, 4000)), strict=True))
+        draws = jax.device_get(jax.vmap(lambda normals: recover(point, normals))(normals))
     for name, truth in (("alpha0_s", 20), ("sn0_s", 500)):
         assert abs(draws[name].mean() - truth) < 0.06 * draws[name].std()
 

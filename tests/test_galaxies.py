@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from support import LRG, PLANCK, UNUSUAL, load, needs_data
+from support import LRG, PLANCK, UNUSUAL, load, needs_data, without
 
 import cosmoflash as cf
 from cosmoflash.observables.inputs import RSD_BIAS
+from cosmoflash.observables.tables import AMPLITUDE
 from cosmoflash.readers.arrays import read_array
 from cosmoflash.readers.folder import data_file
 from cosmoflash.training.solvers import aemulus, recon, velocileptors
@@ -34,6 +35,24 @@ def test_rsd_matches_camb_and_velocileptors(fiducial, f):
     truth = multipoles(model, f or theory.f, K, *theory.dilations(0.7, fiducial), BIAS)
     found = load("rsd")(UNUSUAL | BIAS | ({"f": f} if f else {}), k=K, z=0.7, fiducial=fiducial)
     assert np.abs((found - truth) / truth[0]).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    "physics",
+    [
+        {"omk": -0.12, "nnu": 2.1, "H0": 48.0, "nrun": 0.04},
+        {"omk": 0.1, "mnu": 0.8, "num_massive_neutrinos": 3, "w": -2.3, "wa": 1.9},
+    ],
+)
+def test_galaxies_follow_curvature_neutrinos_running_and_lingering_dark_energy(physics):
+    point, k = PLANCK | physics, K[:-1]
+    theory = linear_theory(without(point, "tau") | {"z": 0.9}, "camb")
+    truth = multipoles(velocileptors.lagrangian_model(theory.power), theory.f, k, *theory.dilations(0.9, 0.35), BIAS)
+    assert np.abs((load("rsd")(point | BIAS, k=k, z=0.9, fiducial=0.35) - truth) / truth[0]).max() < 2e-3
+    real_space = velocileptors.real_space_model(theory.power)
+    np.testing.assert_allclose(
+        load("cleft")(point, k=k, z=0.9)["mm"], [real_space.p_integrals(own)[0] for own in k], rtol=2e-3
+    )
 
 
 @needs_data
@@ -129,7 +148,8 @@ def test_spectra_are_finite_anywhere_in_the_box(name, data):
             **{"fiducial": None} if name == "rsd" else {},
         )
     except cf.OutOfRangeError as error:
-        assert error.face.split(" = ")[0] in ("w + wa", "sigma8_cb(z)")
+        limits = (*emulator.history_limits, AMPLITUDE)
+        assert error.face.split(" = ")[0] in [limit.name for limit in limits]
         assume(False)
     assert np.isfinite(found if name == "rsd" else list(found.values())).all()
     assert found[0, 0] > 0 if name == "rsd" else found["mm"][0] > 0

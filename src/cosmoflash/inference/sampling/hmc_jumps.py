@@ -29,10 +29,11 @@ _SETTLING = 15  # draws at the start of a later epoch, in which the step is tune
 _ACCEPTANCE = 0.7
 _COST_OF_DIVERGING = 40  # in acceptance; it keeps divergences to a few in a thousand
 _SHORT, _MEDIUM, _LONG, _MOST_JUMPS = 3, 8, 40, 12
-_GOOD_JUMPS, _DRAWS_FOR_A_GLIDE = 0.2, 3
+_GOOD_JUMPS, _DRAWS_FOR_A_GLIDE = 0.1, 3
 _FEW = 20  # parameters in a factor, beyond which jumps alone leave walkers stuck in the tails
+_CAUTIOUS_SHARE = 0.2
 _HEAVIEST_OFFER = 10.0
-_PATIENCE = 2.5  # by which an epoch may grow before it is better to tune again
+_PATIENCE = (2.5, 8)  # by which the first epoch, and a later one, may grow before it is better to tune again
 
 
 @dataclass
@@ -70,6 +71,11 @@ class _Run:
         """Whether jumps are accepted often enough to be the main move."""
         return self.jump_chance * _MOST_JUMPS > 0.2
 
+    @property
+    def gliding(self) -> bool:
+        """Whether jumps alone fall short, and a trajectory of a few steps crosses the posterior."""
+        return self.thorough and bool(_MEDIUM * np.exp(self.log_step) > 1)
+
     def recent(self, values: list[Any]) -> Floats:
         """Return the entries from which this epoch is tuned."""
         return np.array(values[self.begun // 3 : self.begun])
@@ -100,8 +106,11 @@ def first_modes(modes: Modes, count: int) -> Any:
 def _glide(run: _Run, walkers: Walkers, rng: np.random.Generator, acceptance: float | None) -> None:
     """Move along a trajectory, which is short if jumps do the work. An ``acceptance`` tunes the step."""
     step = np.exp(run.log_step)
-    count = min(int(np.ceil(2 / step)), _LONG if not run.jumping else _MEDIUM if run.thorough else _SHORT)
-    moved = walkers.glide(run.root, step * np.exp(rng.uniform(-0.8, 0.2, len(run.position))), count, rng)
+    count = min(int(np.ceil(2 / step)), _LONG if not run.jumping else _MEDIUM if run.gliding else _SHORT)
+    jitter = np.exp(rng.uniform(-0.8, 0.2, len(run.position)))
+    if run.thorough:  # a walker in a narrow place gets out only by short steps
+        jitter[rng.random(len(jitter)) < _CAUTIOUS_SHARE] /= 5
+    moved = walkers.glide(run.root, step * jitter, count, rng)
     if acceptance:
         clear = moved.acceptance[~np.isnan(moved.acceptance)]
         score = clear.mean() if 4 * len(clear) > len(run.position) else 0.0
@@ -115,7 +124,7 @@ def _advance(
     run: _Run, walkers: Walkers, proposal: Proposal, rng: np.random.Generator, acceptance: float | None
 ) -> None:
     """Make one draw, with most of the work in whichever move does better."""
-    if run.jump_chance > _GOOD_JUMPS and not run.thorough and len(run.draws) % _DRAWS_FOR_A_GLIDE:
+    if run.jump_chance > _GOOD_JUMPS and not run.gliding and len(run.draws) % _DRAWS_FOR_A_GLIDE:
         run.gradients.append(run.gradients[-1])
         run.divergences.append(np.nan)
     else:
@@ -136,7 +145,7 @@ def sample_with_jumps(
     each, warmup = len(starts) // settings.chains, settings.warmup or _WARMUP
     ends = (warmup * _EPOCH_ENDS).astype(int).tolist()
     first = -(-settings.draws // each) if settings.draws else int(np.clip(_FIRST_WORK / density.cost, *_FIRST_DRAWS))
-    most = _MOST_DRAWS * max(1, settings.min_ess / 1000)
+    most = _MOST_DRAWS * max(1, settings.min_ess / 1000) * first / _FIRST_DRAWS[0]
     stored = checkpoint.stored("hmc-jumps")
     run = _Run.of(stored) if stored else _Run(starts, density.values(starts, modes.softness), modes.roots[0], ends[0])
     walkers, tuned_at = Walkers(density, modes.softness, run.position, run.value), -1
@@ -162,12 +171,12 @@ def sample_with_jumps(
         growth = 1.0 if settings.draws else shortfall(x, x.reshape(settings.chains, -1, density.size), settings.min_ess)
         diverging = np.nanmean(run.divergences[kept:]) > MOST_DIVERGENT * len(starts)
         if diverging and not settings.draws and not settings.acceptance:
-            run.log_step = run.longest_log_step = run.log_step - 0.5
+            run.log_step = run.longest_log_step = run.log_step - 0.8
             growth = np.inf
         if growth <= 1 or len(run.draws) + run.planned * min(growth - 1, 1) > most:
             break
-        if growth < _PATIENCE * max(1, settings.min_ess / 1000):
-            run.planned = int(run.planned * max(1.15 * growth, 1.3))
+        if growth < _PATIENCE[run.begun > warmup] * max(1, settings.min_ess / 1000):
+            run.planned = int(run.planned * np.clip(1.15 * growth, 1.3, 3))
         else:
             run.thorough = True
             run.next_epoch(int(1.5 * run.planned))

@@ -35,6 +35,7 @@ def _nautilus(density: Density, seed: int, state: Path) -> Any:
         n_dim=max(density.size, 2),
         n_live=_LIVE,
         n_networks=2,
+        neural_network_kwargs={"n_iter_no_change": 4},  # training takes most of its time
         n_batch=_BATCH,
         vectorized=True,
         seed=seed,

@@ -16,6 +16,7 @@ from cosmoflash.inference.sampling.mixture import Mixture, Rows, fitted
 
 _MOST_ROWS = 8000
 _WIDE_SHARE, _MODES_SHARE = 0.1, 0.04
+_MISSED = 2.5  # how far a polynomial can miss in the tails, in its typical misses
 _MOST_INPUTS, _MOST_CUBIC_INPUTS = 15, 9
 _NARROWER = 0.9  # the share of a parameter's conditional width from which a shear is worth having
 _REACH = 10.0  # standard deviations, beyond which a shear stays as it is
@@ -127,12 +128,19 @@ class Factor(NamedTuple):
         return u
 
 
-def _with_tails(mixture: Mixture) -> Mixture:
-    """Return a mixture with a wider copy of each component."""
-    wider = (1 + 1.5 / np.sqrt(mixture.means.shape[1])) ** 2
-    weights = np.append((1 - _WIDE_SHARE) * mixture.weights, _WIDE_SHARE * mixture.weights)
-    covariances = np.vstack([mixture.covariances, wider * mixture.covariances])
-    return Mixture(weights, np.vstack([mixture.means] * 2), covariances, mixture.given)
+def _with_tails(mixture: Mixture, shears: Sequence[Shear]) -> Mixture:
+    """Return a mixture with a wider copy of each component, and another that is wider where a shear may miss."""
+    size, covariances = mixture.means.shape[1], mixture.covariances
+    copies = [(_WIDE_SHARE, (1 + 1.5 / np.sqrt(size)) ** 2 * covariances)]
+    if sheared := [shear.column for shear in shears]:
+        loose = covariances.copy()
+        loose[:, sheared, sheared] *= _MISSED**2
+        copies.append((_WIDE_SHARE, loose))
+    copies.append((1 - _WIDE_SHARE * len(copies), covariances))
+    weights = np.concatenate([share * mixture.weights for share, _ in copies])
+    return Mixture(
+        weights, np.vstack([mixture.means] * len(copies)), np.vstack([part for _, part in copies]), mixture.given
+    )
 
 
 class Proposal(NamedTuple):
@@ -168,7 +176,7 @@ class Proposal(NamedTuple):
             if draws is not None:
                 shears = _shears(rows._replace(x=u[:, columns]), given)
                 learned = fitted(rows._replace(x=_straightened(u[:, columns], shears)), given, rng)
-            factors.append(Factor(columns, shears, _with_tails(learned), at_modes))
+            factors.append(Factor(columns, shears, _with_tails(learned, shears), at_modes))
         return cls(factors, size)
 
     def log_density(self, u: Floats) -> Floats:

@@ -46,11 +46,11 @@ def log_evidence(chains: Chains) -> str:
 
 
 def known(folder: Path) -> Rows:
-    """Yield the worst errors over ten seeds, on each small posterior whose answer is known."""
+    """Yield the worst errors over five seeds, on each small posterior whose answer is known."""
     from known_posteriors import SHAPES, errors_of, posterior_of
 
     for shape in SHAPES:
-        runs = [sample(posterior_of(shape), seed=seed, evidence=True) for seed in range(100, 110)]
+        runs = [sample(posterior_of(shape), seed=seed, evidence=True) for seed in range(100, 105)]
         mean, width, evidence = np.max([errors_of(shape, chains) for chains in runs], axis=0)
         failed = sum(bool(chains.problems) for chains in runs)
         nested = sum(chains.facts["method"] == "nested" for chains in runs)

@@ -25,7 +25,10 @@ def _effects(emulator: Any, recipe: Recipe, held_out: Table) -> dict[str, float]
     rows = rows[rng.permutation(len(rows))[:_ROWS]]
 
     def errors(table: Table) -> Any:
-        return np.array([residual.errors.mean() for residual in scheme.residuals(emulator, table, None)]) + 1e-300
+        return (
+            np.array([np.ma.compressed(residual.errors).mean() for residual in scheme.residuals(emulator, table, None)])
+            + 1e-300
+        )
 
     effects, own_error = {}, errors(rows)
     for name, (low, high) in recipe.parameters.items():

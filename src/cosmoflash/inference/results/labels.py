@@ -43,7 +43,7 @@ def _upright(text: str) -> str:
 def _label_and_unit(name: str) -> tuple[str, str]:
     target = ALIASES[name].target if name in ALIASES and not ALIASES[name].convert else name
     if target in TABLE or target in _DERIVED:
-        unit = _UNITS.get(target, "").replace("km/s/Mpc", r"km\,s^{-1}\,Mpc^{-1}")
+        unit = _UNITS.get(target, "")
         return TABLE[target].label if target in TABLE else _DERIVED[target], unit and rf"\mathrm{{{unit}}}"
     for pattern, label, power in _OF_A_SAMPLE:
         if found := re.fullmatch(rf"{pattern}_(?P<sample>\w+)", name):

@@ -7,6 +7,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from cosmoflash.core.files import replacing
 from cosmoflash.inference.likelihoods.base import Curve
@@ -83,17 +84,17 @@ def triangle(
             legend_labels=[f" {as_text(label)}" for label in labels],  # Matplotlib hides one that starts with _
             legend_loc="upper right",
         )
+        plotter.fig.align_labels()
         _save(plotter.fig, stem)
         pyplot.close(plotter.fig)
 
 
 def _scale(axes: Any, model: Any, tail: Any) -> None:
     """Make a spectrum's faint end visible."""
-    if np.abs(model).max() < _WIDE_RANGE * np.abs(tail).max():
-        return
-    if (model > 0).all():
-        axes.set(yscale="log", ylim=(model.min() / 3, model.max() * 2))
-    else:
+    fall = np.abs(model).max() / np.abs(tail).max()
+    if (model > 0).all() and fall > _WIDE_RANGE:
+        axes.set(yscale="log", ylim=(model.min() / 2, model.max() * 2))
+    elif fall > 5 * _WIDE_RANGE:
         axes.set_yscale("asinh", linear_width=10 ** np.round(np.log10(np.abs(model).max() / 100)), subs=[1])
         axes.set_ylim(2 * model.min(), 2 * model.max())
 
@@ -112,11 +113,12 @@ def _panel(top: Any, bottom: Any, curves: Sequence[Curve]) -> None:
         _scale(top, np.concatenate([curve.x**power * curve.model for curve in curves]), model[-last:])
     if top.get_yscale() == "linear":
         top.ticklabel_format(axis="y", scilimits=(-3, 5), useMathText=True)
-    if any(curve.legend for curve in curves):
+    if any(curve.legend for curve in curves) and (len(curves) <= 3 or quantity not in ("te", "ee")):
         top.legend(frameon=False, fontsize=10, ncols=1 + (len(curves) > 3), handletextpad=0.1)
     top.set_title(title, parse_math=False, loc="right")
     top.set_ylabel(label)
     bottom.axhline(0, color="black", linewidth=0.7)
+    bottom.yaxis.set_major_locator(MaxNLocator(3, integer=True, symmetric=True))
     reach = max(2.9, *np.abs(bottom.get_ylim()))
     bottom.set(xlabel=_AXES[axis], ylabel=r"$\Delta/\sigma$", ylim=(-reach, reach))
 
@@ -136,7 +138,7 @@ def data_and_model(curves: Sequence[Curve], stem: Path) -> None:
             rows, columns, left=0.01, right=0.99, top=0.99, bottom=0.01, hspace=0.3, wspace=0.25
         )
         for place, key in enumerate(order):
-            pair = cells[divmod(place, columns)].subgridspec(2, 1, height_ratios=(3, 1), hspace=0)
+            pair = cells[divmod(place, columns)].subgridspec(2, 1, height_ratios=(3, 1), hspace=0.06)
             top, bottom = pair.subplots(sharex=True, squeeze=False)[:, 0]
             _panel(top, bottom, panels[key])
         _save(figure, stem)

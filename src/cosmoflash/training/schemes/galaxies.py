@@ -13,6 +13,7 @@ from cosmoflash.core.errors import InputError, OutOfRangeError
 from cosmoflash.core.portable import NUMPY, Dense, Floats
 from cosmoflash.core.storage import Contents
 from cosmoflash.observables import expansion, frame, inputs, matter, real_space, tables
+from cosmoflash.observables.distortion import reach_limits
 from cosmoflash.observables.frame import Frame
 from cosmoflash.observables.loading import build
 from cosmoflash.observables.physical import BACKGROUND_HEADS
@@ -201,7 +202,9 @@ class CLEFTScheme(MatterScheme):
                 scale = truth if label else self.combine(terms, k, linear_only)[:, self.yardstick]
                 try:
                     found = self.predict(emulator, point | bias, k, table.parameters["z"][row])
-                except OutOfRangeError:  # the Alcock–Paczynski effect has carried k beyond the tables
+                except OutOfRangeError as refusal:
+                    if not str(refusal.face).startswith(tuple(limit.name for limit in reach_limits(0, 0))):
+                        raise
                     found = np.ma.masked_all(truth.shape)
                 errors.append(np.abs((found - truth) / scale))
             low = k < self.converged_from

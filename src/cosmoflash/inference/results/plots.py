@@ -95,7 +95,9 @@ def _scale(axes: Any, model: Any, tail: Any) -> None:
     if (model > 0).all() and fall > _WIDE_RANGE:
         axes.set(yscale="log", ylim=(model.min() / 2, model.max() * 2))
     elif fall > 5 * _WIDE_RANGE:
-        axes.set_yscale("asinh", linear_width=10 ** np.round(np.log10(np.abs(model).max() / 100)), subs=[1])
+        linear = 10 ** np.round(np.log10(np.abs(model).max() / 100))
+        axes.set_yscale("asinh", linear_width=linear, subs=[1])
+        axes.set_yticks(linear * np.array([-100, -10, -1, 0, 1, 10, 100]))
         axes.set_ylim(2 * model.min(), 2 * model.max())
 
 

@@ -19,7 +19,7 @@ _WIDE_SHARE, _MODES_SHARE = 0.1, 0.04
 _MISSED = 2.5  # how far a polynomial can miss in the tails, in its typical misses
 _MOST_INPUTS, _MOST_CUBIC_INPUTS = 15, 9
 _NARROWER = 0.9  # the share of a parameter's conditional width from which a shear is worth having
-_REACH = 10.0  # standard deviations, beyond which a shear stays as it is
+_REACH = 100.0  # standard deviations, beyond which a shear stays as it is
 
 
 @cache
@@ -53,7 +53,7 @@ def _shears(rows: Rows, given: int) -> list[Shear]:
     """Regress each of the last columns in turn on those that are left, starting with the one that they explain best."""
     left, shears, scale = list(range(rows.x.shape[1])), [], np.sqrt(rows.weight)[:, None]
 
-    def regressed(column: int) -> tuple[float, float, Shear]:
+    def regressed(column: int) -> tuple[float, Shear]:
         inputs = [other for other in left if other != column]
         variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(rows.x[:, inputs].T)))
         whiten = axes / np.sqrt(np.maximum(variances, 1e-14 * variances[-1]) + 1e-300)
@@ -72,18 +72,17 @@ def _shears(rows: Rows, given: int) -> list[Shear]:
         fits = [np.linalg.solve((gram + ridge)[:count, :count], moment[:count]) for count in counts]
         misses = [np.linalg.norm((y - design[:, : len(fit)] @ fit)[rows.held]) + 1e-300 for fit in fits]
         degree = 3 if misses[-1] < _NARROWER * misses[2] else 2
-        return (
-            misses[degree] / misses[0],
-            misses[degree] / misses[1],
-            shear._replace(degree=degree, coefficients=fits[degree]),
-        )
+        degree = degree if misses[degree] < _NARROWER * misses[1] else 1
+        return misses[degree] / misses[0], shear._replace(degree=degree, coefficients=fits[degree])
 
     while max(given, 1) < len(left) <= _MOST_INPUTS + 1:
-        unexplained, gain, shear = min(map(regressed, left[given:]), key=lambda found: found[0])
+        unexplained, shear = min(map(regressed, left[given:]), key=lambda found: found[0])
         if unexplained > _NARROWER:
             break
         left.remove(shear.column)
-        shears += [shear] * bool(gain < _NARROWER)
+        shears.append(shear)
+    while shears and shears[-1].degree == 1:  # a linear one matters only if it follows a column that is curved
+        shears.pop()
     return shears
 
 
@@ -132,7 +131,7 @@ def _with_tails(mixture: Mixture, shears: Sequence[Shear]) -> Mixture:
     """Return a mixture with a wider copy of each component, and another that is wider where a shear may miss."""
     size, covariances = mixture.means.shape[1], mixture.covariances
     copies = [(_WIDE_SHARE, (1 + 1.5 / np.sqrt(size)) ** 2 * covariances)]
-    if sheared := [shear.column for shear in shears]:
+    if sheared := [shear.column for shear in shears if shear.degree > 1]:
         loose = covariances.copy()
         loose[:, sheared, sheared] *= _MISSED**2
         copies.append((_WIDE_SHARE, loose))

@@ -1,4 +1,5 @@
 import gzip
+import json
 import logging
 import os
 import shutil
@@ -336,3 +337,13 @@ def test_a_run_whose_posterior_the_box_cuts_fails(ours, mean, is_cut):
     with pytest.raises(LoggedError, match="H0 = 100 cuts off") if is_cut else nullcontext():
         _, sampler = run(info)
         assert sampler.products()["sample"].mean()[0] == pytest.approx(mean, abs=0.5)
+
+
+def test_an_analysis_brings_its_ties_and_its_mock(tmp_path):
+    analysis = {"likelihoods": ["act-dr6"], "mock": PLANCK}
+    analysis["parameters"] = {"A_act": "gain", "P_act": "gain", "gain": {"normal": [1, 0.01]}}
+    (tmp_path / "tied.yaml").write_text(json.dumps(analysis))
+    likelihood = {"cosmoflash.cobaya.CosmoflashLikelihood": {"analysis": str(tmp_path / "tied.yaml")}}
+    model = get_model({"likelihood": likelihood, "params": dict(PLANCK)})
+    assert model.loglike({"gain": 1.0}, return_derived=False) == pytest.approx(0, abs=1e-6)
+    assert model.loglike({"gain": 1.01}, return_derived=False) < -10

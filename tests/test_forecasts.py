@@ -61,7 +61,7 @@ def test_chi_squared_is_knoxs_and_every_setting_counts():
     assert chi2(spectra=["tt"]) == pytest.approx((0.4 * (ELL + 0.5) * (change / total) ** 2).sum(), rel=1e-5)
     curves = {"tt": np.c_[ELL, NOISE], "ee": np.c_[ELL, 2 * NOISE]}
     assert chi2(beam=None, noise=None, noise_curves=curves) == pytest.approx(chi2(), rel=1e-9)
-    changes = [{"beam": 5}, {"noise": 20}, {"polarisation_noise": 30}, {"f_sky": 0.3}, {"lmin": {"te": 900}}]
+    changes = [{"beam": 5}, {"noise": 20}, {"polarisation_noise": 30}, {"f_sky": 0.3}, {"lmin": {"TE": 900}}]
     changes += [{"lmax": {"tt": 1000, "te": 2500, "ee": 2000}}, {"spectra": ["te"]}, {"spectra": ["tt", "ee", "bb"]}]
     changes += [{"spectra": ["tt", "pp"], "noise_curves": {"pp": np.c_[ELL, 1e-7 / ELL**4]}}, {}]
     assert len({round(chi2(**settings), 6) for settings in changes}) == len(changes)

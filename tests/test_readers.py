@@ -177,7 +177,7 @@ def test_a_covariance_may_be_variances_and_may_have_nan_where_it_is_cut():
         ("parameters: {H0: {uniform: [60]}}", r"parameters\.H0\.uniform: has too few values\.$"),
         ("parameters: {H0: {gauss: [60, 1]}}", r"parameters\.H0\.gauss: unknown key\.$"),
         ("parameters: {H0: true}", r"parameters\.H0: True is no prior"),
-        ("sampler: {method: emcee}", r"sampler\.method: must be 'nuts', .* not 'emcee'\.$"),
+        ("sampler: {method: emcee}", r"sampler\.method: must be 'hmc-jumps', .* not 'emcee'\.$"),
         ("sampler: nuts", r"sampler: must be a mapping of keys to values, not 'nuts'\.$"),
     ],
 )

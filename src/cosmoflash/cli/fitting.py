@@ -75,9 +75,9 @@ def _print_summary(summary: dict[str, Any]) -> None:
     if rest := [key for key in priors if key.removeprefix("derived ") not in summary["parameters"]]:
         print(f"\nalso: {'; '.join(f'{key} {described(priors[key])}' for key in rest)}")
     chi2 = {name: found for name, found in summary["chi2"].items() if name != "total"}
-    rows = [(name, f"{found['value']:.2f}", found["points"] or "") for name, found in chi2.items()]
+    rows = [(name, f"{found['value']:z.2f}", found["points"] or "") for name, found in chi2.items()]
     print()
-    print_table(("likelihood", "χ²", "points"), [*rows, ("total", f"{summary['chi2']['total']:.2f}", "")])
+    print_table(("likelihood", "χ²", "points"), [*rows, ("total", f"{summary['chi2']['total']:z.2f}", "")])
     if "log_evidence" in summary:
         print(f"\nln Z = {summary['log_evidence']:.3f} ± {summary['log_evidence_error']:.3f}")
     modes = f"{summary.get('modes')} mode{'s' * (summary.get('modes') != 1)}"

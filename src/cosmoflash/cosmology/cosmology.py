@@ -134,10 +134,6 @@ class Cosmology:
             self._results[prediction] = self._trace(), result
         return result
 
-    def supply(self, results: Mapping[Prediction, Any]) -> None:
-        """Let an approximation give the results of some `shared` predictions."""
-        self._results |= {prediction: (None, result) for prediction, result in results.items()}
-
     def supply_geometry(self, found: Values) -> None:
         """Take the derived numbers from a result of `background`, which saves computing them again."""
         self._results[_NUMBERS[Reach.GEOMETRY]] = None, found

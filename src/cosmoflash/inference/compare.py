@@ -120,10 +120,10 @@ class Comparison:
 
         shifts = [fit.get("shifts", {}) for fit in self.fits]
         rows = [
-            row(Cell("χ²", r"\chi^2"), "chi2", "{:.2f}"),
-            row(Cell("Δχ²", r"\Delta\chi^2"), "delta_chi2", "{:.2f}"),
+            row(Cell("χ²", r"\chi^2"), "chi2", "{:z.2f}"),
+            row(Cell("Δχ²", r"\Delta\chi^2"), "delta_chi2", "{:z.2f}"),
             row(Cell("significance"), "significance", "{:.1f}σ"),
-            row(Cell("Δ ln Z", r"\Delta\ln Z"), "delta_log_evidence", "{:.2f} ± {:.2f}"),
+            row(Cell("Δ ln Z", r"\Delta\ln Z"), "delta_log_evidence", "{:z.2f} ± {:.2f}"),
             row(Cell("tension"), "tension", "{:.1f}σ"),
             *(
                 row(Cell(f"shift in {name}", rf"\mathrm{{shift\ in\ }}{label_of(name)}"), name, "{:.1f}σ", shifts)

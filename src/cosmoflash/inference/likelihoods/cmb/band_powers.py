@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Array, Floats
@@ -19,7 +19,7 @@ from cosmoflash.inference.priors import Prior
 from cosmoflash.observables.multipoles import SPECTRA, from_ell_factor
 from cosmoflash.readers.arrays import describe, read_array, read_covariance, require_finite
 
-Spectrum = Literal["tt", "te", "ee", "bb", "pp"]
+Spectrum = Annotated[Literal["tt", "te", "ee", "bb", "pp"], BeforeValidator(lambda name: str(name).lower())]
 
 
 class Bands(NamedTuple):

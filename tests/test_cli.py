@@ -15,8 +15,9 @@ import yaml
 from support import PLANCK, command, load, needs_data
 
 import cosmoflash as cf
+from cosmoflash.inference import Analysis
 from cosmoflash.readers import download
-from cosmoflash.readers.folder import data_folder
+from cosmoflash.readers.folder import data_file, data_folder, data_sets
 
 TYPED = [f"{name}={value}" for name, value in PLANCK.items()]
 
@@ -169,7 +170,7 @@ def test_data_downloads_checks_and_explains(tmp_path, monkeypatch):
         "gone": [group | {"files": {"b.txt": "0" * 64}}],
     }
     (tmp_path / "sources.json").write_text(json.dumps(sets))
-    monkeypatch.setattr(download, "SOURCES", tmp_path / "sources.json")
+    monkeypatch.setattr("cosmoflash.readers.folder.SOURCES", tmp_path / "sources.json")
     monkeypatch.setenv("COSMOFLASH_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with server:
@@ -199,3 +200,36 @@ def test_the_data_command_fetches_the_published_checksums_from_a_mirror(tmp_path
         )
         server.shutdown()
     assert len(list(tmp_path.rglob("*.*"))) == 8
+
+
+@needs_data
+def test_a_fit_that_lacks_data_prints_the_command_that_fetches_them_all(tmp_path):
+    table = "data:bao_tables/desi_2024_gaussian_bao_ALL_GCcomb"
+    (tmp_path / "my fit.yaml").write_text(
+        f"likelihoods: [p-act, union3, {{bao: {{data: '{table}_mean.txt', covariance: '{table}_cov.txt'}}}}]"
+    )
+    here = {"cwd": tmp_path, "COSMOFLASH_DATA": str(tmp_path / "data"), "no_proxy": "127.0.0.1"}
+    assert "run: cosmoflash data 'my fit.yaml'" in command("fit", "my fit.yaml", status=2, **here).stderr
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=data_folder())) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        command("data", "my fit.yaml", "--mirror", f"http://127.0.0.1:{server.server_port}", **here)
+        server.shutdown()
+    fetched = {"planck2018_lite", "planck2018_low_lognormal", "planck_lowl_ee", "supernovae", "bao_tables"}
+    assert {path.name for path in (tmp_path / "data").iterdir()} == fetched
+
+
+@needs_data
+@pytest.mark.parametrize("others", [[], ["act-dr6"]])
+@pytest.mark.parametrize(
+    "name", ["joint-lensing", "act-dr6-lensing", "planck-pr4-lensing", "pantheon-plus-shoes", "des-dovekie"]
+)
+def test_the_sets_of_an_analysis_hold_all_that_it_reads(name, others, tmp_path, monkeypatch):
+    analysis = Analysis(likelihoods=[name, *others])
+    for file in (file for one in analysis.data_sets() for file in data_sets()[one]):
+        assert hashlib.sha256(data_file(file.name).read_bytes()).hexdigest() == file.sha256
+        if not (link := tmp_path / file.name).exists():
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(data_file(file.name))
+    monkeypatch.setenv("COSMOFLASH_DATA", str(tmp_path))
+    monkeypatch.setattr("cosmoflash.readers.folder.find_spec", lambda name: None)
+    assert "omch2" in analysis.posterior().names or not others

@@ -1,13 +1,16 @@
+import h5py
 import jax
 import numpy as np
 import pytest
+from scipy.linalg import block_diag
 from scipy.stats import multivariate_normal
 from support import PLANCK, ROOT, load, needs_data, without
 
 import cosmoflash as cf
 from cosmoflash.cosmology.emulators import Emulators
 from cosmoflash.cosmology.suppliers import Emulated
-from cosmoflash.inference import FullShape, Posterior, best_fit, normal, read_analysis, sample
+from cosmoflash.inference import FullShape, Posterior, best_fit, normal, read_analysis, sample, uniform
+from cosmoflash.readers.documents import yaml_text
 from cosmoflash.readers.folder import data_file
 
 K = np.arange(0.025, 0.2, 0.01)
@@ -189,3 +192,89 @@ def test_the_examples_best_fits_lie_near_the_published_results(name, published):
     found = point | posterior.derived(posterior.vector(point))
     for own, (value, sigma) in published.items():
         assert found[own] == pytest.approx(value, abs=sigma)
+
+
+def desi_file(path):
+    """Write a sample as DESI releases it: multipoles and then BAO, in the data, the window and the covariance."""
+    k = np.arange(1, 350) * 1e-3
+    window = np.exp(-0.5 * ((K[:, None] - k) / 0.004) ** 2)
+    window = np.kron(np.eye(2, 3), window / window.sum(axis=1, keepdims=True))
+    sigma = np.append(np.sqrt(np.diag(COVARIANCE)), [0.02, 0.01])
+    covariance = np.outer(sigma, sigma) * (0.1 + 0.9 * np.eye(len(sigma)))
+    arrays = {f"observable/spectrum/{ell}/value": values for ell, values in zip((0, 2), TRUTH, strict=True)}
+    arrays |= {"observable/spectrum/0/k": K, "window/theory/spectrum/0/k": k, "covariance/value": covariance}
+    arrays |= {"observable/baorecon/qpar/value": [1.03], "observable/baorecon/qper/value": 0.98}
+    with h5py.File(path, "w") as file:
+        file.update(arrays | {"window/value": block_diag(window, np.eye(2))})
+    return k, window, covariance
+
+
+DESI_ANALYSIS = """
+likelihoods:
+  - full-shape:
+      covariance: lrg.h5:covariance/value
+      marginalise: false
+      shared: {z: 0.5, fiducial: DESI, range: [0.02, 0.2]}
+      samples:
+        - name: s
+          data: {k: lrg.h5:observable/spectrum/0/k, P0: lrg.h5:observable/spectrum/0/value, p2: lrg.h5:/observable/spectrum/2/value}
+          window: {matrix: lrg.h5:window/value, k: lrg.h5:window/theory/spectrum/0/k}
+        - name: peak
+          model: bao
+          data: {qpar: lrg.h5:observable/baorecon/qpar/value, qper: lrg.h5:observable/baorecon/qper/value}
+"""
+
+
+@pytest.mark.quick
+def test_a_sample_with_its_bao_reads_as_desi_releases_it(tmp_path):
+    k, window, covariance = desi_file(tmp_path / "lrg.h5")
+    (tmp_path / "desi.yaml").write_text(DESI_ANALYSIS)
+    analysis = read_analysis(tmp_path / "desi.yaml")
+    (tmp_path / "again.yaml").write_text(yaml_text(analysis.document()))
+    point, fiducial = COSMOLOGY | {"H0": 69.0}, {"H0": 67.36, "ombh2": 0.02237, "omch2": 0.12, "nnu": 3.046}
+    ours, theirs = (load("background")(one, z=0.5) for one in (point, fiducial))
+    dilations = np.array(
+        [theirs["hubble"] / ours["hubble"], ours["transverse_distance"] / theirs["transverse_distance"]]
+    )
+    multipoles = window @ load("rsd")(point | {"b1": 1.0}, k=k, z=0.5, fiducial=fiducial).ravel()
+    residual = np.append(TRUTH.ravel() - multipoles, [1.03, 0.98] - dilations * theirs["rdrag"] / ours["rdrag"])
+    for joint in (analysis.joint(), read_analysis(tmp_path / "again.yaml").joint()):
+        found = joint(point | dict.fromkeys(joint.priors(), 0.0) | {"b1_s": 1.0})
+        assert -2 * found == pytest.approx(residual @ np.linalg.solve(covariance, residual), rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("covariance/value", "covariance", "no array 'covariance'.*It holds covariance/value"),
+        ("range:", "rang: 1, range:", "no sample takes the shared rang"),
+        ("DESI", "BOSS", "DESI or None, not 'BOSS'"),
+        ("DESI", "0.31", "qpar needs a fiducial with a sound horizon"),
+        ("p2:", "p4:", "need k, P0, P2, and have k, P0, p4"),
+        ("qper:", "dm:", "'dm' of the sample peak is none of"),
+    ],
+)
+def test_a_slip_in_a_desi_analysis_is_named(tmp_path, old, new, cause):
+    desi_file(tmp_path / "lrg.h5")
+    (tmp_path / "desi.yaml").write_text(DESI_ANALYSIS.replace(old, new, 1))
+    with pytest.raises(cf.InputError, match=cause):
+        read_analysis(tmp_path / "desi.yaml").posterior()
+
+
+def test_a_template_fit_recovers_the_dilations_and_the_growth_rate():
+    truth = {"apar": 1.04, "aperp": 0.97, "f": 0.68, "b1": 1.0}
+    data = load("rsd")(PLANCK | truth, k=K, z=0.5, fiducial=None)[:2]
+    priors = {"apar": uniform(0.9, 1.1), "aperp": uniform(0.9, 1.1), "f": uniform(0.5, 1), "b2": 0.0, "bs": 0.0}
+    posterior = Posterior(likelihood(data=np.c_[K, data.T], fiducial=None, priors=priors), COSMOLOGY)
+    assert best_fit(posterior, profiled=True).point == pytest.approx(
+        {f"{name}_s": truth[name] for name in truth}, abs=2e-3
+    )
+    with pytest.raises(cf.InputError, match="apar of the sample s needs a value or bounds within"):
+        Posterior(likelihood(priors={"apar": normal(1, 0.1)}))
+
+
+def test_a_desi_tracer_has_its_published_satellites():
+    kinds = {"desi_tracer": "ELG"}, {"satellite_fraction": 0.1, "velocity_dispersion": 3.105295}, {}
+    point = COSMOLOGY | {"b1p_s": 1.2, "b2p_s": 0.0, "bsp_s": 0.0}
+    named, stated, other = (likelihood(basis="desi", shot_noise=2000, **kind)(point) for kind in kinds)
+    assert named == pytest.approx(stated) and abs(named - other) > 0.1

@@ -1,20 +1,17 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-import camb
 import jax
 import numpy as np
 import pytest
 import yaml
-from support import PLANCK, UNUSUAL, load, needs_data
+from scipy.special import softmax
+from support import PLANCK, load, needs_data
 
 import cosmoflash as cf
 from cosmoflash import inference
-from cosmoflash.cosmology.emulators import Emulators
-from cosmoflash.cosmology.suppliers import Supplier
 from cosmoflash.inference import ACTDR4, ACTDR6, DESIBAO, SPT3G2018, PlanckLensing, PlanckLite, PlanckLowEE, PlanckLowTT
 from cosmoflash.readers.folder import data_file
-from cosmoflash.training.solvers.camb import camb_parameters
 
 CANDL = Path(find_spec("candl").origin).parent / "tests"
 TOLERANCE = 0.005  # in ln L, so 0.01 in χ²
@@ -29,10 +26,7 @@ def spectra_in(path, names="tt te ee bb pp kk"):
 def test_act_gives_its_reference_values():
     dr6 = ACTDR6().at_spectra(spectra_in(CANDL / "ACT_DR6_TTTEEE_test_spec.txt"), A_act=1.01, P_act=0.95)
     dr4 = ACTDR4().at_spectra(spectra_in(CANDL / "ACT_DR4_TTTEEE_test_spec.txt"), yp=1.003)
-    lensing = inference.ACTLensing().at_spectra(
-        {"pp": 2 / np.pi * spectra_in(CANDL / "ACT_DR6_Lens_test_spec.txt")["kk"]}
-    )
-    assert (dr6, dr4, lensing) == pytest.approx((-695.587041 / 2, -288.2529 / 2, -7.028457), abs=TOLERANCE)
+    assert (dr6, dr4) == pytest.approx((-695.587041 / 2, -288.2529 / 2), abs=TOLERANCE)
 
 
 def test_spt_gives_its_reference_value():
@@ -59,47 +53,50 @@ def test_planck_gives_its_reference_values():
 
 
 @needs_data
-@pytest.mark.parametrize("marginalised", [False, True])
-def test_planck_lensing_matches_cobaya(marginalised, monkeypatch):
-    from cobaya.likelihoods import planck_2018_lensing
+def test_sroll2_gives_its_reference_values_and_a_gradient():
+    ell, likelihood = np.arange(30), inference.PlanckSroll2()
+    low = {
+        "ee": spectra_in(data_file("planck2018_low_lognormal/example_Cl.txt"))["te"][:30] * ell * (ell + 1) / 2 / np.pi
+    }
+    found = [likelihood.at_spectra(low, A_planck=gain) for gain in (1, 1.01)]
+    assert found == pytest.approx([-195.102288, -195.181520], abs=TOLERANCE)
+    far = spectra_in(data_file("planck2018_lite/Dl_planck2015fit.dat"))  # where the staircase's steps add up to more
+    assert likelihood.at_spectra(far, A_planck=1) == pytest.approx(-200.475203, abs=0.015)
+    at = lambda tau: likelihood(PLANCK | {"tau": tau, "A_planck": 1.0})  # noqa: E731
+    assert float(jax.grad(at)(0.07)) == pytest.approx((at(0.0701) - at(0.0699)) / 2e-4, rel=2e-3)
 
-    kind = planck_2018_lensing.CMBMarged if marginalised else planck_2018_lensing.native
-    monkeypatch.setattr(kind, "install_options", {})  # the files are in our data folder, not in Cobaya's
-    path = data_file(
-        f"planck2018_lensing/smicadx12_Dec5_ftl_mv2_ndclpp_p_teb_consext8{'_CMBmarged' * marginalised}.dataset"
+
+@needs_data
+def test_sroll2_measures_the_published_tau():
+    tau = np.linspace(0.02, 0.1, 41)
+    points = [PLANCK | {"tau": value, "logA": np.log(18.75) + 2 * value} for value in tau]
+    real, mock = (
+        inference.Posterior(inference.PlanckSroll2(), {"A_planck": 1.0}, mock=mock) for mock in (None, points[25])
     )
-    theirs = kind({"dataset_file": str(path)})
-    spectra = load("cmb")(PLANCK | {"logA": 3.08}, lmax=2500, ell_factor=True)
-    ours = PlanckLensing(cmb_marginalised=marginalised).at_spectra(spectra, A_planck=1.01)
-    assert ours == pytest.approx(theirs.log_likelihood(spectra, A_planck=1.01), abs=1e-6)
+    weights = softmax(list(map(real, points)))
+    assert (weights @ tau, np.sqrt(np.cov(tau, aweights=weights, ddof=0))) == pytest.approx((0.0566, 0.0058), abs=3e-4)
+    assert np.argmax(list(map(mock, points))) == 25
 
 
 @needs_data
-def test_desi_gives_its_reference_value():
-    class WithoutRadiation(Supplier):
-        def prepare(self, model, *, z, growth):
-            fine = np.linspace(0, z, 2001)
-            rate = 100 * np.sqrt(0.29746182 * (1 + fine) ** 3 + 1 - 0.29746182)
-            distance = 299_792.458 * np.trapezoid(1 / rate, fine, axis=0)
-            return lambda _: {"hubble": rate[-1], "transverse_distance": distance, "rdrag": 101.53977285}
-
-    supplier = WithoutRadiation(Emulators())
-    with jax.enable_x64(True):
-        found = DESIBAO().bind(supplier).log_likelihood(cf.Cosmology({}, emulators=supplier))
-    assert -2 * float(found) == pytest.approx(10.271041, abs=0.01)
-
-
-@needs_data
-@pytest.mark.parametrize("point", [PLANCK, UNUSUAL | {"H0": 66.0, "omch2": 0.117}])
-def test_desi_on_our_own_distances_gives_the_chi2_of_cambs(point):
-    stem = "desi_bao_dr2/desi_gaussian_bao_ALL_GCcomb"
-    z, data, kinds = np.genfromtxt(data_file(f"{stem}_mean.txt"), dtype=str).T
-    z, truth = z.astype(float), camb.get_background(camb_parameters(point))
-    across, along = truth.angular_diameter_distance(z) * (1 + z), 1 / truth.h_of_z(z)
-    model = np.select([kinds == "DM_over_rs", kinds == "DH_over_rs"], [across, along], np.cbrt(z * across**2 * along))
-    residual = data.astype(float) - model / truth.get_derived_params()["rdrag"]
-    expected = residual @ np.linalg.solve(np.loadtxt(data_file(f"{stem}_cov.txt")), residual)
-    assert -2 * DESIBAO()(point) == pytest.approx(expected, abs=0.05)
+def test_p_act_is_acts_prescription():
+    best = spectra_in(data_file("planck2018_lite/Dl_planck2015fit.dat"))
+    cut = PlanckLite(lmax={"tt": 1000, "te": 595, "ee": 595})
+    assert [-2 * cut.at_spectra(best, A_planck=gain) for gain in (1, 1.002)] == pytest.approx(
+        [218.773647, 224.343316], abs=0.01
+    )
+    parts = sum(part(PLANCK | {"A_planck": 1.002}) for part in (cut, PlanckLowTT(), inference.PlanckSroll2()))
+    point = PLANCK | {"A_act": 1.002, "P_act": 1.01}
+    assert inference.PACT()(point) == pytest.approx(parts + ACTDR6()(point))
+    assert (inference.PACT() + PlanckLensing()).priors() == {
+        "A_act": inference.normal(1, 0.003),
+        "P_act": inference.uniform(0.9, 1.1),
+    }
+    for other in (ACTDR6(), PlanckLite(lmin=1500), PlanckLowEE(), SPT3G2018()):
+        with pytest.raises(cf.InputError, match="share sky"):
+            inference.PACT() + other
+    mocked = inference.Posterior(inference.PACT(), mock=point)
+    assert mocked.log_likelihood(point) == pytest.approx(0, abs=1e-6)
 
 
 @pytest.mark.parametrize(

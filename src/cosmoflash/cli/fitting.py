@@ -1,6 +1,7 @@
 """``fit``, ``check`` and ``data``."""
 
 import json
+import shlex
 import sys
 from functools import partial
 from pathlib import Path
@@ -9,14 +10,14 @@ from typing import Annotated, Any
 import typer
 
 from cosmoflash.cli.console import Overwrite, Workers, finish, print_table, progress_bars
-from cosmoflash.core.errors import InputError, needs_extra
-from cosmoflash.readers.folder import data_folder
+from cosmoflash.core.errors import InputError, MissingDataError, needs_extra
+from cosmoflash.readers.folder import data_folder, data_sets
 
 
 def fit(
     analysis: Annotated[
         str,
-        typer.Argument(help="A YAML file, or act-dr6, act-dr4, planck-lite, planck, spt3g-2018 or planck-desi-w0wa."),
+        typer.Argument(help="A YAML file, or a bundled analysis such as act-dr6, planck, p-act or planck-desi-w0wa."),
     ],
     *,
     out: Annotated[Path | None, typer.Option(help="The folder for the results; by default, fits/NAME.")] = None,
@@ -47,8 +48,14 @@ def fit(
     chosen = chosen.model_copy(
         update={"sampler": checked(type(chosen.sampler), dict(chosen.sampler) | changes, "the options")}
     )
-    with keep_compiled_code(), progress_bars() as show:
-        chains = run(chosen, out, overwrite=overwrite, fisher=fisher, progress=show)
+    try:
+        with keep_compiled_code(), progress_bars() as show:
+            chains = run(chosen, out, overwrite=overwrite, fisher=fisher, progress=show)
+    except MissingDataError as error:
+        missing = str(error).partition("; run")[0]
+        raise InputError(
+            f"{missing}; to fetch all that the fit needs, run: cosmoflash data {shlex.quote(analysis)}"
+        ) from None
     _print_summary(json.loads((out / "summary.json").read_bytes()))
     print(f"results are in {out}")
     finish(chains.problems)
@@ -149,8 +156,24 @@ def check(
     )
 
 
+def _sets_of(name: str) -> list[str]:
+    """Return a data set's own name, or the sets that an analysis needs."""
+    if name in data_sets():
+        return [name]
+    from cosmoflash.inference.analysis import bundled, read_analysis
+
+    if name not in bundled() and not Path(name).is_file():
+        raise InputError(
+            f"{name!r} is neither a file, a bundled analysis ({', '.join(bundled())}) "
+            f"nor a data set ({', '.join(data_sets())})."
+        )
+    return read_analysis(name).data_sets()
+
+
 def data(
-    names: Annotated[list[str] | None, typer.Argument(help="Data sets, or all. Without any, they are listed.")] = None,
+    names: Annotated[
+        list[str] | None, typer.Argument(help="Data sets, analyses, or all. Without any, the sets are listed.")
+    ] = None,
     *,
     mirror: Annotated[
         str | None, typer.Option(help="A server laid out as the data folder is, in place of the sources.")
@@ -158,15 +181,16 @@ def data(
 ) -> None:
     """Download published data sets into the data folder, which COSMOFLASH_DATA sets."""
     with needs_extra("fit"):
-        from cosmoflash.readers.download import data_sets, download
+        from cosmoflash.readers.download import download, is_here
 
     if not names:
         print_table(
             ("set", "files here", "of"),
-            ((name, sum(file.is_here for file in files), len(files)) for name, files in data_sets().items()),
+            ((name, sum(map(is_here, files)), len(files)) for name, files in data_sets().items()),
         )
     else:
+        wanted = data_sets() if names == ["all"] else dict.fromkeys(one for name in names for one in _sets_of(name))
         with progress_bars() as show:
-            for name in data_sets() if names == ["all"] else names:
+            for name in wanted:
                 download(name, mirror=mirror, progress=partial(show, name))
     print(f"\nThe data folder is {data_folder()}")

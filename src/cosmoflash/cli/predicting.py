@@ -53,7 +53,7 @@ def predict(
     k: Annotated[str | None, typer.Option(help=f"{_VALUES} (even in ln k), in h/Mpc.")] = None,
     z: Annotated[str | None, typer.Option(help=f"{_VALUES}.")] = None,
     kind: Annotated[str | None, typer.Option(help="For matter: linear, linear_cb, halofit or hmcode.")] = None,
-    fiducial: Annotated[str | None, typer.Option(help="For rsd and recon: the fiducial Ω_m, or none.")] = None,
+    fiducial: Annotated[str | None, typer.Option(help="For rsd and recon: the fiducial Ω_m, DESI or none.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Predict for one cosmology, or for a table of them."""
@@ -70,7 +70,7 @@ def predict(
         if (name := spelled_for(model.signature, typed)) in given:
             raise InputError(f"{name} is given twice.")
         given[name] = number(value, name)
-    options = {
+    options: dict[str, Any] = {
         name: value
         for name, value in {"lmax": lmax, "kind": kind, "ell_factor": ell_factor or None}.items()
         if value is not None
@@ -79,9 +79,10 @@ def predict(
     if unlensed:
         options["lensed"] = False
     if spectra is not None:
-        options["spectra"] = spectra.lower().replace(",", " ").split()  # type: ignore[assignment]
+        options["spectra"] = spectra.lower().replace(",", " ").split()
     if fiducial is not None:
-        options["fiducial"] = None if fiducial.lower() == "none" else number(fiducial, "fiducial")  # type: ignore[assignment]
+        named: dict[str, Any] = {"none": None, "desi": "DESI"}
+        options["fiducial"] = named[fiducial.lower()] if fiducial.lower() in named else number(fiducial, "fiducial")
     prepared = model.prepare(**options)
     prepared.compile_after = int(_SECONDS_TO_LOAD_NUMBA / _SECONDS_A_ROW / np.size(options.get("z", 0)))
     prediction = Prediction.of(prepared(given), options, rows)

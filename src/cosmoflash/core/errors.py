@@ -34,6 +34,10 @@ class MissingParameterError(UnavailableError):
     """A parameter that has no default, and was not given."""
 
 
+class MissingDataError(InputError):
+    """A published data set has not been fetched."""
+
+
 class MissingExtraError(ImportError):
     """An optional dependency is not installed."""
 

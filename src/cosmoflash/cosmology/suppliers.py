@@ -25,15 +25,24 @@ Prediction = Callable[["Cosmology"], Any]
 
 
 class Request(NamedTuple):
-    """One model with its options fixed. ``function`` takes the parameters that can affect results of this ``reach``."""
+    """One model with its options fixed. ``function`` takes the parameters that can affect results of this ``reach``.
+
+    ``free`` names the nuisance parameter that sets each of some further inputs.
+    """
 
     model: str
     reach: Reach
     function: Callable[[Mapping[str, Any]], Any]
+    free: tuple[tuple[str, str], ...] = ()
+
+    def inputs(self, cosmology: "Cosmology") -> dict[str, Any]:
+        """Return what ``function`` takes from a cosmology."""
+        inputs = cosmology.inputs(self.model, self.reach)
+        return inputs | {name: cosmology[nuisance] for name, nuisance in self.free} if self.free else inputs
 
     def __call__(self, cosmology: "Cosmology", tracer: Mapping[str, Any] | None = None) -> Any:
         """Return the model's result, for a galaxy model with the ``tracer``'s parameters."""
-        inputs = cosmology.inputs(self.model, self.reach)
+        inputs = self.inputs(cosmology)
         return self.function({**inputs, **tracer} if tracer else inputs)
 
 
@@ -102,12 +111,16 @@ class Supplier:
         return self._solvers[background]
 
     def request(self, model: str, reach: Reach | None = None, /, **options: Any) -> Request:
-        """Fix a model's options. By default its results reach as far as all of its outputs do."""
+        """Fix a model's options. By default its results reach as far as all of its outputs do.
+
+        The option ``free`` is the `Request`'s.
+        """
         if reach is None:
             geometry = model == "background" and not options.get("growth", True)
             reach = Reach.GEOMETRY if geometry else Reach.CMB if model in ("cmb", "background") else Reach.MATTER
         self.emulators.use(model, reach)
-        return Request(model, reach, self.prepare(model, **options))
+        free = options.pop("free", ())
+        return Request(model, reach, self.prepare(model, **options), free)
 
     def remembered(self, model: str, reach: Reach | None, options: Mapping[str, Any]) -> Request:
         """Return `request`, without preparing recent options again."""
@@ -199,6 +212,10 @@ class Emulated(Supplier):
         self.requests: list[Request] = []
         self._keep_requests = keep_requests
         self._windowed: dict[str, int] = {}
+
+    def box(self) -> dict[str, tuple[float, float]]:
+        """Return the range of each parameter that the requests so far take."""
+        return self.emulators.box()
 
     def _kept(self, request: Request) -> Request:
         self.requests += [request] * self._keep_requests

@@ -15,6 +15,7 @@ from cosmoflash.inference.priors import Prior, PriorOrValue
 from cosmoflash.inference.sampling.settings import Sampler
 from cosmoflash.observables.loading import shipped
 from cosmoflash.readers.documents import Section, checked, read_yaml
+from cosmoflash.readers.folder import data_sets
 
 BUNDLED = Path(__file__).parent / "analyses"
 
@@ -68,6 +69,15 @@ class Analysis(Section):
         """Return the sum of the likelihoods, with their own data."""
         return Joint.of(*self.likelihoods, assume_independent=self.assume_independent)
 
+    def data_sets(self) -> list[str]:
+        """Return the published sets that the likelihoods read, of themselves or by the paths in their settings."""
+        parts = [part for likelihood in self.likelihoods for part in likelihood.parts]
+        settings = repr([dict(part) for part in parts])
+        named = [
+            name for name, files in data_sets().items() if any(repr(str(file.path))[1:-1] in settings for file in files)
+        ]
+        return list(dict.fromkeys([*(name for part in parts for name in part.among(parts).data_sets()), *named]))
+
     def posterior(self) -> Posterior:
         """Read the data, and return the posterior."""
         return Posterior(
@@ -95,6 +105,7 @@ def read_analysis(source: PathLike) -> Analysis:
     document = read_yaml(path)
     if document.get("format", 1) != 1:
         raise InputError(f"{path} has format {document['format']!r:.12}, and this release reads 1; upgrade cosmoflash.")
-    if isinstance(sampler := document.get("sampler"), dict):
-        sampler.pop("series", None)  # in stored analyses; chains now always move on the emulators themselves
+    if isinstance(sampler := document.get("sampler"), dict) and "series" in sampler:
+        del sampler["series"]  # stored analyses have this setting, and state the default of every other
+        sampler["warmup"] = None if sampler.get("warmup") == 300 else sampler.get("warmup")
     return checked(Analysis, document, path, {"folder": path.parent})

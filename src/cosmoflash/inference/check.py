@@ -101,12 +101,16 @@ def _report(
     if chains.facts.get("method") == "fisher":
         raise InputError(f"{folder} holds a Fisher forecast, and no chains to check; fit it without --fisher.")
     posterior = analysis.posterior()
+    if not posterior.emulators.uses:
+        raise InputError(f"the fit in {folder} uses no emulator, so there is nothing to check.")
     exact = Exact(Emulators(analysis.emulators), lambda run: _solve(run, results))
     term = posterior.likelihood.bind(exact)
     exact.finish_requests()
     rows = np.random.default_rng(0).permutation(chains.log_posterior.size)[:points]
     vectors = np.stack([chains[name].ravel()[rows] for name in posterior.names], axis=1)
-    if not np.ptp([posterior(x) for x in vectors] - chains.log_posterior.ravel()[rows]) < 0.01:
+    changes = chains.log_posterior.ravel()[rows] - [posterior(x) for x in vectors]
+    # Stored chains may hold the likelihoods' constants too.
+    if not any(np.abs(changes - constant).max() < 0.01 for constant in (0, posterior.term.offset)):
         raise InputError(f"the data or the emulators have changed since the fit in {folder}; run it again.")
 
     def exact_less_emulated(x: Floats) -> float:
@@ -116,14 +120,14 @@ def _report(
         with jax.enable_x64(True):
             return -2 * float(term.log_likelihood(cosmology) - posterior.term.log_likelihood(emulated))
 
-    changes, pool = [], ThreadPoolExecutor(workers or core_count())
+    differences, pool = [], ThreadPoolExecutor(workers or core_count())
     try:
         for difference in pool.map(exact_less_emulated, vectors):
-            changes.append(difference)
-            progress(len(changes), points)
+            differences.append(difference)
+            progress(len(differences), points)
     finally:
         pool.shutdown(cancel_futures=True)
-    change = np.array(changes)
+    change = np.array(differences)
     weights = softmax(-change / 2) * points
     return {
         "format": FORMAT,

@@ -19,8 +19,10 @@ from cosmoflash.core.prepared import namespace_of
 from cosmoflash.core.tracing import JAX
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.emulators import FEEDBACK_NOTE, Emulators
+from cosmoflash.cosmology.late_distances import LateDistances
 from cosmoflash.cosmology.suppliers import Emulated
 from cosmoflash.inference.density import Density, refused_as_impossible
+from cosmoflash.inference.late_model import late_model
 from cosmoflash.inference.likelihoods.base import Joint, Priors
 from cosmoflash.inference.likelihoods.mock import mocked
 from cosmoflash.inference.needs import Needs, traced_needs
@@ -70,6 +72,8 @@ class Posterior(TwoPrecisions):
         The sampled parameter that each tied one equals.
     unstated
         The parameters whose prior is that box, because none was given.
+    late
+        How BAO and supernovae are fitted when nothing calibrates them, or None.
     notes
         Every prior that was cut, or that the caller did not write.
     """
@@ -91,10 +95,12 @@ class Posterior(TwoPrecisions):
             self.likelihood, self.mock = mocked(self.likelihood, mock, parameters, emulators)
         set_by = table.targets_of(parameters)
         defaults = {name: prior for name, prior in self.likelihood.priors().items() if name not in set_by}
+        self.late = None if emulators else late_model(self.likelihood, parameters, self.derived_priors)
+        defaults |= self.late.defaults if self.late else {}
         given, self.ties = untied(parameters, defaults)
         needs = self._bind(emulators, defaults | given)
         self._require_effects(parameters, needs.read)
-        self.box = self.emulators.box()
+        self.box = self.supplier.box()
         self.unstated = self._unstated({target_of(name) for name in (*defaults, *parameters)}, needs.missing)
         everything = {name: Prior(uniform=self.box[name]) for name in self.unstated} | defaults | given
         order = {name: place for place, name in enumerate(table.COSMOLOGY)}
@@ -132,11 +138,14 @@ class Posterior(TwoPrecisions):
     def _bind(self, sources: Mapping[str, Any] | None, stated: Priors) -> Needs:
         """Tie the likelihoods to the emulators, on one background, and return what users' functions read."""
         self.emulators = Emulators(sources)
-        self.supplier = Emulated(self.emulators, compile_after=_CALLS_ON_NUMPY, keep_requests=True)
+        kind = LateDistances if self.late and not self.late.growth else Emulated
+        self.supplier = kind(self.emulators, compile_after=_CALLS_ON_NUMPY, keep_requests=True)
         self.term = self.likelihood.bind(self.supplier)
         fixed, varied = _split(stated)
         needs = traced_needs(self.term, self.supplier, fixed, [*varied, *self.ties])
         self.emulators.settle_neutrinos()
+        if self.late and not self.late.growth:
+            return needs._replace(read=self.late.read)
         stand_ins = {*stated, *self.ties} & table.STAND_INS.keys()
         if self.derived_priors or (stand_ins and (self.emulators.uses or not self.likelihood.parts)):
             late = not stand_ins.union(self.derived_priors).isdisjoint(_LATE)
@@ -189,6 +198,7 @@ class Posterior(TwoPrecisions):
         notes += [
             f"{why}: {'; '.join(f'{name} {priors[name]}' for name in names)}" for why, names in groups.items() if names
         ]
+        notes += self.late.notes if self.late else []
         if table.FEEDBACK in given and "cmb" in self.emulators.uses and self.emulators.leaves_out_feedback("cmb"):
             notes.append(FEEDBACK_NOTE)
         reach = max(self.emulators.uses.values(), default=-1)
@@ -207,6 +217,8 @@ class Posterior(TwoPrecisions):
 
     def range_of(self, name: str) -> tuple[float, float]:
         """Return the emulators' range of a parameter that they take directly, under any alias."""
+        if name in self.box:
+            return self.box[name]
         if table.is_stand_in(name) or target_of(name) not in self.box:
             return -math.inf, math.inf
         low, high = (table.in_terms_of(name, end) for end in self.box[target_of(name)])
@@ -234,6 +246,7 @@ class Posterior(TwoPrecisions):
         emulators, targets = self.emulators, table.targets_of(everything)
         if (
             not emulators.uses
+            or self.late
             or not {"ombh2", "omch2", "H0"} <= targets.keys()
             or not emulators.background_gives("omegam")
         ):

@@ -65,10 +65,16 @@ def reionization_features(xp: Namespace, theta: Array, parts: Densities) -> Arra
 
 
 @jitable
-def _at_redshift(xp: Namespace, w: Weights, theta: Array, parts: Densities, z: Array) -> tuple[Array, Array]:
-    radial = z * expansion.radial_distance_over_z(xp, w.cosmos, parts, z)
+def distances_at(xp: Namespace, cosmos: BackgroundModel, parts: Densities, z: Array) -> Array:
+    """Return the `DISTANCES`."""
+    radial = z * expansion.radial_distance_over_z(xp, cosmos, parts, z)
     across = radial * expansion.transverse_over_radial(xp, parts, radial)
-    distances = xp.array((expansion.hubble(xp, parts, z), radial, across, across / (1.0 + z), across * (1.0 + z)))
+    return xp.array((expansion.hubble(xp, parts, z), radial, across, across / (1.0 + z), across * (1.0 + z)))
+
+
+@jitable
+def _at_redshift(xp: Namespace, w: Weights, theta: Array, parts: Densities, z: Array) -> tuple[Array, Array]:
+    distances = distances_at(xp, w.cosmos, parts, z)
     if w.growing:
         return distances, expansion.growth(xp, w.cosmos, theta, expansion.late_features(xp, w.cosmos, theta, parts, z))
     return distances, distances[:0]

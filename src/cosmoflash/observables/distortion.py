@@ -16,6 +16,8 @@ from cosmoflash.parameters import H0
 SCALINGS = [Parameter(name, 0.7, 1.4, default=1.0) for name in ("apar", "aperp")]
 """Further dilations, which multiply those that the fiducial cosmology implies."""
 MAX_ANISOTROPY = Limit("aperp/apar", 0.6, 1.6, "choose a fiducial cosmology nearer to this one")
+FIDUCIALS = {"DESI": {"H0": 67.36, "ombh2": 0.02237, "omch2": 0.12, "mnu": 0.06, "nnu": 3.046}}
+"""That of DESI's catalogues (arXiv:2404.03000)."""
 
 
 class Geometry(NamedTuple):
@@ -53,9 +55,16 @@ def omegam_epochs(omegam: float, z: Floats) -> Floats:
     return np.c_[z, rates[:, -1], expansion.HUBBLE_LENGTH / rates[:, :-1] @ weights]
 
 
+def named_fiducial(fiducial: Any) -> Any:
+    """Return the parameters of a fiducial cosmology that is given by name, and any other as it is."""
+    if isinstance(fiducial, str) and fiducial.upper() not in FIDUCIALS:
+        raise InputError(f"fiducial must be one Ω_m, a mapping of parameters, DESI or None, not {fiducial!r:.40}.")
+    return FIDUCIALS[fiducial.upper()] if isinstance(fiducial, str) else fiducial
+
+
 def fiducial_epochs(background: Any, fiducial: Any, z: Floats) -> Floats:
     """Return rows of z, E(z) and D_M(z)/z in Mpc/h."""
-    if isinstance(fiducial, Mapping):
+    if isinstance(fiducial := named_fiducial(fiducial), Mapping):
         try:
             found = background(fiducial, z=np.maximum(z, 1e-9), growth=False)
         except InputError as error:
@@ -67,7 +76,7 @@ def fiducial_epochs(background: Any, fiducial: Any, z: Floats) -> Floats:
         ]
     omegam = options.axis("fiducial", 1.0 if fiducial is None else fiducial, 0.05, 1.0)
     if omegam.ndim:
-        raise InputError("fiducial must be one Ω_m, a mapping of parameters, or None.")
+        raise InputError("fiducial must be one Ω_m, a mapping of parameters, DESI or None.")
     return omegam_epochs(float(omegam), z)
 
 

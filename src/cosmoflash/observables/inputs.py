@@ -12,15 +12,15 @@ RSD_BIAS = ("b1", "b2", "bs", "b3", "alpha0", "alpha2", "alpha4", "alpha6", "sn0
 CLEFT_BIAS = ("b1", "b2", "bs", "b3", "alpha_a", "alpha_x", "sn")
 HEFT_BIAS = ("b1", "b2", "bs", "bk", "sn")
 RECON_BIAS = ("B1", "F")
-_DISTORTIONS = ("apar", "aperp", "f")
-_OF_MODEL = {"rsd": RSD_BIAS + _DISTORTIONS, "recon": RECON_BIAS + _DISTORTIONS, "cleft": CLEFT_BIAS, "heft": HEFT_BIAS}
+DISTORTIONS = ("apar", "aperp", "f")
+_OF_MODEL = {"rsd": RSD_BIAS + DISTORTIONS, "recon": RECON_BIAS + DISTORTIONS, "cleft": CLEFT_BIAS, "heft": HEFT_BIAS}
 TRACER_NAMES = {name: float(name in ("apar", "aperp")) for names in _OF_MODEL.values() for name in names}
 """Each galaxy model's own parameters, with the one value that another galaxy model accepts."""
 
 
 def hint(name: str, value: float | None) -> str:
     """Return the likely slip behind an unknown name (``value`` is None) or a refused value."""
-    if value is not None and name in TRACER_NAMES and name not in _DISTORTIONS:
+    if value is not None and name in TRACER_NAMES and name not in DISTORTIONS:
         return f"it is a bias term of {' and '.join(model for model, names in _OF_MODEL.items() if name in names)}."
     return parameters.hint(name, value)
 

@@ -1,32 +1,57 @@
-"""Data vectors, windows and covariances: text, ``.gz``, ``.npy``, or ``file.npz:key``."""
+"""Data vectors, windows and covariances: text, ``.gz``, ``.npy``, ``file.npz:key`` or ``file.h5:path``."""
 
+import difflib
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cosmoflash.core.caches import NPZ_FAULTS
-from cosmoflash.core.errors import InputError
+from cosmoflash.core.errors import InputError, needs_extra
 from cosmoflash.core.numbers import MAX_VALUES, as_real
 from cosmoflash.core.portable import Floats
+from cosmoflash.readers.folder import absent
 from cosmoflash.readers.text import MAX_BYTES, Header, read_text
 
 Source = Any
 """A path, or the numbers themselves."""
 _NPY_HEADER = 128
+_HDF5 = (".h5", ".hdf5")
+_MOST_LISTED = 12
 _ASYMMETRY = 1e-5  # of a correlation; text files keep about six digits
 
 
 def split_key(source: str) -> tuple[Path, str]:
-    """Return the path and the key of ``file.npz:key``."""
-    head, _, key = source.rpartition(":")
-    return (Path(head), key) if head.lower().endswith(".npz") else (Path(source), "")
+    """Return the path and the key of ``file.npz:key`` or ``file.h5:path``."""
+    found = re.fullmatch(r"(.*\.(?:npz|h5|hdf5)):(.*)", source, re.IGNORECASE | re.DOTALL)
+    return (Path(found[1]), found[2]) if found else (Path(source), "")
+
+
+def _hdf5(path: Path, key: str) -> Any:
+    with needs_extra("fit"):
+        import h5py
+
+    with h5py.File(path, "r") as file:
+        names: list[str] = []
+        file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
+        key = key.strip("/") or (names[0] if len(names) == 1 else "")
+        if not isinstance(array := file.get(key) if key else None, h5py.Dataset):
+            near = [name for name in names if name.startswith(key)] or difflib.get_close_matches(key, names) or names
+            listed = ", ".join(near[:_MOST_LISTED]) + ", ..." * (len(near) > _MOST_LISTED)
+            raise InputError(f"{path} has no array {key!r}; name one after a colon. It holds {listed or 'none'}.")
+        if array.file != file or array.is_virtual or array.external:
+            raise InputError(f"{path}:{key} lies in another file; name that one.")
+        if array.nbytes > MAX_BYTES:
+            raise InputError(f"{path}:{key} is over the limit of 1 GiB for an array.")
+        return array[()]
 
 
 def _binary(path: Path, key: str) -> Any:
+    if path.suffix.lower() in _HDF5:
+        return _hdf5(path, key)
     if path.suffix.lower() == ".npy":
         with path.open("rb") as file:
             np.lib.format.read_magic(file)
@@ -70,13 +95,13 @@ def _read(source: Source, role: str, *, before_cuts: bool, unit: str = "") -> tu
     if isinstance(source, str | Path):
         path, key = split_key(str(source))
         if not path.is_file():
-            raise InputError(f"{describe(path, role)} does not exist.")
-        if path.suffix.lower() in (".npy", ".npz"):
+            raise absent(path, describe(path, role))
+        if path.suffix.lower() in (".npy", ".npz", *_HDF5):
             try:
                 array = _binary(path, key)
             except InputError:
                 raise
-            except (*NPZ_FAULTS, MemoryError) as error:
+            except (*NPZ_FAULTS, MemoryError, OSError) as error:
                 raise InputError(f"cannot read {name}: {' '.join(str(error).split()):.200}") from None
         else:
             table = read_text(path)
@@ -150,3 +175,16 @@ def read_columns(source: Source, names: Sequence[str], *, before_cuts: bool = Fa
             f"and not {', '.join(names)}; take the # off it, or delete it."
         )
     return table.T
+
+
+def read_named(sources: Mapping[str, Source], names: Sequence[str], described: str) -> Floats:
+    """Return columns that each have a source of their own, before any cut. Names are spelled as in a header."""
+    given = {_plain(name): source for name, source in sources.items()}
+    if sorted(map(_plain, sources)) != sorted(map(_plain, names)):
+        raise InputError(f"{described} need {', '.join(names)}, and have {', '.join(sources)}.")
+    columns = [read_array(given[_plain(name)], name, before_cuts=True) for name in names]
+    if {column.shape for column in columns} != {(columns[0].size,)}:
+        raise InputError(
+            f"{described} must be vectors of one length, not {', '.join(str(one.shape) for one in columns)}."
+        )
+    return np.array(columns)

@@ -1,9 +1,8 @@
 """Fetch published data sets by pinned address, and check them against their SHA-256."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from urllib.parse import quote
 
 import pooch
 import requests
@@ -11,9 +10,8 @@ from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
 from cosmoflash.core.errors import InputError
-from cosmoflash.readers.folder import data_folder
+from cosmoflash.readers.folder import Remote, data_sets
 
-SOURCES = Path(__file__).parent / "sources.json"
 _RETRIES = Retry(
     total=4,
     connect=0,
@@ -24,30 +22,9 @@ _RETRIES = Retry(
 )
 
 
-class Remote(NamedTuple):
-    """One file. ``name`` is its path inside the data folder."""
-
-    name: str
-    url: str
-    sha256: str
-
-    @property
-    def is_here(self) -> bool:
-        """Whether the data folder has it, whole."""
-        path = data_folder() / self.name
-        return path.is_file() and pooch.file_hash(str(path)) == self.sha256
-
-
-def data_sets() -> dict[str, list[Remote]]:
-    """Return the files of each set."""
-    return {
-        name: [
-            Remote(f"{group['folder']}/{file}", group["url"] + file, digest)
-            for group in groups
-            for file, digest in group["files"].items()
-        ]
-        for name, groups in json.loads(SOURCES.read_bytes()).items()
-    }
+def is_here(file: Remote) -> bool:
+    """Return whether the data folder has a file, whole."""
+    return file.path.is_file() and pooch.file_hash(str(file.path)) == file.sha256
 
 
 def _fetch(url: str, path: str, _: object) -> None:
@@ -74,20 +51,20 @@ def download(name: str, *, mirror: str | None = None, progress: Callable[[int, i
     if name not in sets:
         raise InputError(f"{name!r} is not one of the data sets {', '.join(sets)}.")
     missing = [
-        file._replace(url=f"{mirror.rstrip('/')}/{file.name}") if mirror else file
+        file._replace(url=f"{mirror.rstrip('/')}/{quote(file.name)}") if mirror else file
         for file in sets[name]
-        if not file.is_here
+        if not is_here(file)
     ]
     pooch.get_logger().setLevel("WARNING")
     for done, file in enumerate(missing):
         progress(done, len(missing))
-        path = data_folder() / file.name
+        path = file.path
         if path.exists():
             raise InputError(f"{path} differs from the published file; move it away to fetch that one.")
         try:
             pooch.retrieve(file.url, f"sha256:{file.sha256}", path.name, path.parent, downloader=_fetch)
         except (OSError, ValueError) as error:
-            listed = "".join(f"\n  {remote.url}\n    -> {data_folder() / remote.name}" for remote in missing[done:])
+            listed = "".join(f"\n  {remote.url}\n    -> {remote.path}" for remote in missing[done:])
             raise InputError(
                 f"cannot fetch {file.url} ({_cause(error)}). Fetch these files elsewhere, and put them here:{listed}"
             ) from None

@@ -133,7 +133,7 @@ class _Reader:
                 raise self._fault(number, "it is over the limit of 16 MiB for a line")
             yield number, line
 
-    def _rows(self) -> Iterator[tuple[int, str]]:
+    def rows(self) -> Iterator[tuple[int, str]]:
         return (
             (number, row) for number, line in islice(self.lines(), self.first - 1, None) if (row := uncommented(line))
         )
@@ -204,7 +204,7 @@ class _Reader:
         if (
             self.separator == ","
             and self.width <= 2
-            and all(_DECIMAL_COMMA.fullmatch(row) for _, row in self._rows())
+            and all(_DECIMAL_COMMA.fullmatch(row) for _, row in self.rows())
             and not any(len(header.names) == 2 and not header.commented for header in self.headers())
         ):
             raise self._fault(
@@ -216,7 +216,7 @@ class _Reader:
             with suppress(
                 ValueError
             ):  # the cells are then read one by one, for the rarer spellings or to name the fault
-                rows = (row for _, row in islice(self._rows(), most + 1))
+                rows = (row for _, row in islice(self.rows(), most + 1))
                 return self._limited(np.loadtxt(rows, delimiter=self.separator or None, comments=None, ndmin=2), most)
         return self._limited(self._cell_by_cell(most + 1), most)
 
@@ -228,7 +228,7 @@ class _Reader:
     def _cell_by_cell(self, most: int) -> Floats:
         values = array("d")
         marks: dict[tuple[str, bool], tuple[int, str]] = {}  # the first point and comma that may, or cannot, group
-        for number, line in islice(self._rows(), most):
+        for number, line in islice(self.rows(), most):
             row = split(line, self.separator)
             further = row[self.width :] if self.separator else row[self.width : self.width + 1]
             if len(row) <= self.columns[-1] or any(map(is_number, further)):
@@ -279,3 +279,9 @@ def read_text(path: PathLike) -> TextTable:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as CSV UTF-8).") from None
     except csv.Error as error:
         raise InputError(f"cannot read {path}: {error}.") from None
+
+
+def read_words(path: PathLike) -> list[tuple[int, list[str]]]:
+    """Return the line number and the cells that are not numbers of each row of a table that `read_text` accepts."""
+    reader = _Reader(Path(path))
+    return [(number, [word for word in cells.tokens(row) if not is_number(word)]) for number, row in reader.rows()]

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from itertools import combinations, product, starmap
+from itertools import combinations, product
 from pathlib import Path
 from types import MappingProxyType
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -20,10 +20,11 @@ from cosmoflash.core.precision import TwoPrecisions
 from cosmoflash.core.prepared import namespace_of
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.emulators import Emulators
+from cosmoflash.cosmology.late_distances import LateDistances
 from cosmoflash.cosmology.suppliers import Emulated, FixedSpectra, Prediction, Supplier
 from cosmoflash.inference.priors import Prior
 from cosmoflash.readers.documents import Section
-from cosmoflash.readers.folder import data_folder
+from cosmoflash.readers.folder import data_folder, data_sets
 
 
 def located(path: str | os.PathLike[str], folder: Path) -> Path:
@@ -38,7 +39,7 @@ def _located(source: Any, info: ValidationInfo) -> Any:
 
 
 Source = Annotated[Any, AfterValidator(_located)]
-"""A file (text, ``.gz``, ``.npy`` or ``file.npz:key``), or the numbers themselves."""
+"""A file (text, ``.gz``, ``.npy``, ``file.npz:key`` or ``file.h5:path``), or the numbers themselves."""
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$", max_length=60)]
 Priors = Mapping[str, Prior | float]
 
@@ -81,12 +82,21 @@ class SampleData(NamedTuple):
 
 
 class DataVector(NamedTuple):
-    """A likelihood's values and their errors, their noise-free ``model``, and the likelihood of ``other`` values."""
+    """A likelihood's values and their errors, and their noise-free ``model``.
+
+    Attributes
+    ----------
+    other
+        Returns the likelihood of values that ``model`` gave.
+    correlation
+        One number that tells covariances with the same diagonal apart.
+    """
 
     values: Floats
     sigma: Floats
     model: Prediction
     other: Callable[[Floats], "LikelihoodTerm"]
+    correlation: float = 1.0
 
 
 def no_factor(cosmology: Cosmology) -> Array:
@@ -132,6 +142,22 @@ class LikelihoodTerm(NamedTuple):
         return self.misfit(cosmology) if self.misfit else -2 * (self.log_likelihood(cosmology) - self.offset)
 
 
+def summed(terms: Sequence[LikelihoodTerm]) -> LikelihoodTerm:
+    """Return the term of independent data together."""
+    return LikelihoodTerm(
+        lambda cosmology: sum((term.log_likelihood(cosmology) for term in terms), 0.0),
+        lambda cosmology: [curve for term in terms for curve in term.curves(cosmology)],
+        lambda cosmology: sum((term.log_prior(cosmology) for term in terms), 0.0),
+        lambda cosmology, normals: {
+            name: value for term in terms for name, value in term.recover(cosmology, normals).items()
+        },
+        [sample for term in terms for sample in term.samples],
+        [function for term in terms for function in term.undeclared],
+        offset=sum(term.offset for term in terms),
+        log_occam=lambda cosmology: sum((term.log_occam(cosmology) for term in terms), 0.0),
+    )
+
+
 class Likelihood(Section):
     """Data and their model. Likelihoods and plain functions add with ``+``, and calling one with a point gives ln L."""
 
@@ -139,6 +165,8 @@ class Likelihood(Section):
     """Its name in an analysis file."""
     skies: ClassVar[frozenset[str]] = frozenset()
     """The patches of sky that a CMB data set covers."""
+    objects: ClassVar[str] = ""
+    """The supernovae or galaxies that other data sets hold too."""
     measures_tau: ClassVar[bool] = False
 
     def bind(self, supplier: Supplier) -> LikelihoodTerm:
@@ -157,9 +185,25 @@ class Likelihood(Section):
         """Return the range of ℓ of each CMB spectrum."""
         return {}
 
+    def measures_primary_spectra(self) -> bool:
+        """Return whether these data measure the CMB's TT, TE or EE where they normalise a lensing reconstruction."""
+        return False
+
+    def late_parameters(self) -> set[str] | None:
+        """Return which of omegam, hrdrag, H0 and sigma8 these data measure, if they need no early physics."""
+        return None
+
+    def data_sets(self) -> list[str]:
+        """Return the sets of ``cosmoflash data`` that it reads."""
+        return [self.label] * (self.label in data_sets())
+
     def among(self, others: Sequence["Likelihood"]) -> "Likelihood":
         """Return the form of this likelihood that suits a joint fit."""
         return self
+
+    def changed(self, **settings: Any) -> Self:
+        """Return this likelihood with other settings. It keeps nothing that this one has read."""
+        return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | settings)
 
     def entry(self) -> dict[str, Any]:
         """Return this likelihood as an analysis file lists it."""
@@ -187,9 +231,19 @@ class Likelihood(Section):
     def _on_shipped_emulators(self) -> "_Evaluator":
         return _Evaluator(self, None)
 
+    @cached_property
+    def _without_early_physics(self) -> "_Evaluator":
+        return _Evaluator(self, None, late=True)
+
+    @cached_property
+    def _needs_only_distances(self) -> bool:
+        measured = self.late_parameters()
+        return measured is not None and "sigma8" not in measured
+
     def __call__(self, point: Mapping[str, Any], /) -> Any:
         """Return ln L, without priors, from the shipped emulators, for the cosmological and nuisance parameters."""
-        return self._on_shipped_emulators(point)
+        late = self._needs_only_distances and "omegam" in point and LateDistances.takes(point)
+        return (self._without_early_physics if late else self._on_shipped_emulators)(point)
 
     def at_spectra(self, spectra: Mapping[str, Floats], /, **nuisances: float) -> Any:
         """Return ln L for given CMB spectra, indexed by ℓ from 0, as ``ell_factor=True`` gives them."""
@@ -209,15 +263,16 @@ class Likelihood(Section):
 class _Evaluator(TwoPrecisions):
     """A likelihood on the shipped emulators, or on given spectra."""
 
-    def __init__(self, likelihood: Likelihood, spectra: Mapping[str, Floats] | None) -> None:
+    def __init__(self, likelihood: Likelihood, spectra: Mapping[str, Floats] | None, late: bool = False) -> None:
         self.likelihood, self.spectra, self.priors = likelihood, spectra, likelihood.priors()
-        self.supplier = Emulated(Emulators()) if spectra is None else FixedSpectra(spectra)
+        self.late = late
+        self.supplier = (LateDistances if late else Emulated)(Emulators()) if spectra is None else FixedSpectra(spectra)
         self.term = likelihood.bind(self.supplier)
         self.supplier.emulators.settle_neutrinos()
         self.supplier.emulators.complete = not self.term.undeclared
 
     def __reduce__(self) -> Any:
-        return _Evaluator, (self.likelihood, self.spectra)
+        return _Evaluator, (self.likelihood, self.spectra, self.late)
 
     def evaluate(self, point: Mapping[str, Any]) -> tuple[Any, set[str]]:
         """Return ln L, and the names that were read."""
@@ -234,7 +289,7 @@ class _Evaluator(TwoPrecisions):
     def __call__(self, point: Mapping[str, Any]) -> Any:
         evaluator = self if namespace_of(*point.values()) is NUMPY else self.in_jax_precision()
         further = [name for name in point if name not in parameters.NAMES and name not in self.priors]
-        if not further or self.term.undeclared:
+        if not further or self.term.undeclared or self.late:
             value, read = evaluator.evaluate(point)
             if not (further := [name for name in further if name not in read]):
                 return value
@@ -244,9 +299,11 @@ class _Evaluator(TwoPrecisions):
 
 
 def _overlap(one: Likelihood, other: Likelihood) -> str:
-    """Return the modes that two likelihoods both count, or nothing."""
+    """Return what two likelihoods both count, or nothing."""
     if type(one) is type(other) and repr(one) == repr(other):
         raise InputError(f"{one.label or 'a function'} is in the analysis twice.")
+    if one.objects and one.objects == other.objects:
+        return f"{one.label} and {other.label} share {one.objects}"
     mine, theirs = (one.coverage(), other.coverage()) if one.skies & other.skies else ({}, {})
     for spectrum in sorted(mine.keys() & theirs.keys()):
         (a, b), (c, d) = mine[spectrum], theirs[spectrum]
@@ -254,6 +311,16 @@ def _overlap(one: Likelihood, other: Likelihood) -> str:
             shared = f"{spectrum} at ℓ = {max(a, c):.0f} to {min(b, d):.0f}"
             return f"{one.label} and {other.label} share sky and both use {shared}"
     return ""
+
+
+def _remedy(one: Likelihood, other: Likelihood) -> str:
+    if one.objects or one.measures_tau or other.measures_tau:
+        return "use one of them"
+    if {one.label, other.label} == {"planck-lite", "act-dr6"}:
+        return "use p-act, or cut them apart with lmin, lmax or spectra"
+    if one.label.endswith("-lensing") and other.label.endswith("-lensing"):
+        return "use joint-lensing alone, which has their covariance"
+    return "cut them apart with lmin, lmax or spectra"
 
 
 class Joint(Likelihood):
@@ -270,27 +337,38 @@ class Joint(Likelihood):
         """
         from cosmoflash.inference.likelihoods.function import from_function
 
-        summed = [term if isinstance(term, Likelihood) else from_function(term) for term in terms]
-        notes = [note for term in summed if isinstance(term, Joint) for note in term.notes]
-        pairs = (pair for one, other in combinations(summed, 2) for pair in product(one.parts, other.parts))
-        for overlap in filter(None, starmap(_overlap, pairs)):
+        added = [term if isinstance(term, Likelihood) else from_function(term) for term in terms]
+        notes = [note for term in added if isinstance(term, Joint) for note in term.notes]
+        pairs = (pair for one, other in combinations(added, 2) for pair in product(one.parts, other.parts))
+        for one, other in pairs:
+            if not (overlap := _overlap(one, other)):
+                continue
             if not assume_independent:
                 raise InputError(
-                    f"{overlap}, so they are not independent; "
-                    "cut them apart with lmin, lmax or spectra, or set assume_independent."
+                    f"{overlap}, so they are not independent; {_remedy(one, other)}, or set assume_independent."
                 )
             notes.append(f"{overlap}, and are assumed to be independent")
-        return cls(members=tuple(part for term in summed for part in term.parts), notes=tuple(notes))
+        return cls(members=tuple(part for term in added for part in term.parts), notes=tuple(notes))
 
     @property
     def parts(self) -> tuple[Likelihood, ...]:
         """The likelihoods in this sum."""
         return self.members
 
+    @cached_property
+    def forms(self) -> tuple[Likelihood, ...]:
+        """Each member, in the form that suits the others."""
+        return tuple(member.among(self.members) for member in self.members)
+
+    def late_parameters(self) -> set[str] | None:
+        """Return those of every member, if none needs early physics."""
+        each = [member.late_parameters() for member in self.members]
+        return set().union(*filter(None, each)) if each and None not in each else None
+
     def priors(self) -> Priors:
         """Return each prior once, from the first member that has it. Data that measure τ replace its prior."""
         merged: dict[str, Prior | float] = {}
-        for member in self.members:
+        for member in self.forms:
             merged |= {name: prior for name, prior in member.priors().items() if name not in merged}
         return {
             name: prior
@@ -304,22 +382,10 @@ class Joint(Likelihood):
 
     def bind(self, supplier: Supplier) -> LikelihoodTerm:
         """Bind every member."""
-        terms = [member.among(self.members).bind(supplier) for member in self.members]
+        terms = [member.bind(supplier) for member in self.forms]
         titles = [member.title for member in self.members]
         titles = [
-            f"{title} {titles[:place].count(title) + 1}" if titles.count(title) > 1 else title
+            f"{title} {titles[:place].count(title) + 1}" if titles.count(title) > 1 or title == "total" else title
             for place, title in enumerate(titles)
         ]
-        return LikelihoodTerm(
-            lambda cosmology: sum((term.log_likelihood(cosmology) for term in terms), 0.0),
-            lambda cosmology: [curve for term in terms for curve in term.curves(cosmology)],
-            lambda cosmology: sum((term.log_prior(cosmology) for term in terms), 0.0),
-            lambda cosmology, normals: {
-                name: value for term in terms for name, value in term.recover(cosmology, normals).items()
-            },
-            [sample for term in terms for sample in term.samples],
-            [function for term in terms for function in term.undeclared],
-            offset=sum(term.offset for term in terms),
-            log_occam=lambda cosmology: sum((term.log_occam(cosmology) for term in terms), 0.0),
-            members=dict(zip(titles, terms, strict=True)),
-        )
+        return summed(terms)._replace(members=dict(zip(titles, terms, strict=True)))

@@ -21,6 +21,11 @@ def whitening(covariance: Floats, mocks: int | None = None) -> Floats:
     return np.sqrt(factor) * solve_triangular(cholesky(covariance, lower=True), np.eye(size), lower=True).T
 
 
+def correlation_of(whiten: Floats, sigma: Floats) -> float:
+    """Return the mean of the diagonal of the inverse correlation matrix, with any Hartlap factor, given `whitening`."""
+    return float(np.mean((whiten**2).sum(axis=1) * sigma**2))
+
+
 def gram(symmetric: Floats) -> Callable[[Array], Array]:
     """Return x ↦ x A xᵀ, for a vector or for rows. One product with A serves both the value and the gradient."""
 

@@ -10,6 +10,7 @@ from cosmoflash import parameters as table
 from cosmoflash.core.errors import InputError
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.emulators import Emulators
+from cosmoflash.cosmology.late_distances import LateDistances
 from cosmoflash.cosmology.suppliers import Emulated, Supplier
 from cosmoflash.inference.likelihoods.base import Joint, Likelihood, LikelihoodTerm, Priors
 from cosmoflash.inference.priors import Prior, Space
@@ -34,6 +35,10 @@ class Mocked(Likelihood):
         if isinstance(prior := priors.pop("tau", None), Prior) and prior.normal and self.tau is not None:
             priors["tau"] = prior.model_copy(update={"normal": (self.tau, prior.normal[1])})
         return priors
+
+    def late_parameters(self) -> set[str] | None:
+        """Return the original's."""
+        return self.original.late_parameters()
 
     def marginalised_priors(self) -> dict[str, Prior]:
         """Return the original's."""
@@ -66,16 +71,23 @@ def mocked(
     likelihood: Joint, mock: Mapping[str, float], parameters: Mapping[str, Any], emulators: Mapping[str, Any] | None
 ) -> tuple[Joint, dict[str, float]]:
     """Return the likelihood of noise-free data at a point, and the whole of that point."""
-    supplier = Emulated(Emulators(emulators))
+    measured = likelihood.late_parameters()
+    late = (
+        measured is not None
+        and "sigma8" not in measured
+        and not emulators
+        and LateDistances.takes({**parameters, **mock})
+    )
+    supplier = (LateDistances if late else Emulated)(Emulators(emulators))
     terms = likelihood.bind(supplier).members
     supplier.emulators.settle_neutrinos()
-    nuisances = [*likelihood.priors(), *likelihood.marginalised_priors(), *parameters]
+    nuisances = [*likelihood.priors(), *likelihood.marginalised_priors(), *parameters, *["rdrag"] * late]
     for name in mock:
         if name not in nuisances and not supplier.emulators.knows(name):
             raise InputError(f"mock has {name!r}, which nothing reads. {table.advice_on(name, nuisances)}".strip())
     point = _filled(likelihood, mock, parameters)
     cosmology, members = Cosmology.of_point(point, supplier), []
-    for member, term in zip(likelihood.members, terms.values(), strict=True):
+    for member, term in zip(likelihood.forms, terms.values(), strict=True):
         if term.data is None:
             raise InputError(f"mock cannot replace the data of {member.title}, which keeps them to itself.")
         try:
@@ -84,6 +96,6 @@ def mocked(
         except InputError as error:
             raise type(error)(f"in mock: {error}") from None
         tau = cosmology["tau"] if "tau" in likelihood.priors() else None
-        members.append(Mocked(original=member.among(likelihood.members), values=values.tolist(), tau=tau))
+        members.append(Mocked(original=member, values=values.tolist(), tau=tau))
     note = f"the data are a noise-free mock at {', '.join(f'{name} = {value:g}' for name, value in point.items())}"
     return Joint(members=tuple(members), notes=(*likelihood.notes, note)), point

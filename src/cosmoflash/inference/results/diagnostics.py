@@ -12,7 +12,7 @@ from cosmoflash.inference.posterior import W_PLUS_WA, Posterior
 from cosmoflash.inference.priors import Prior
 from cosmoflash.inference.results.chains import Chains
 from cosmoflash.inference.sampling.convergence import FEWEST_EFFECTIVE, MOST_DIVERGENT, R_HAT
-from cosmoflash.parameters import floor_of, target_of
+from cosmoflash.parameters import floor_of, is_stand_in, target_of
 
 MOST_CUT = 0.01
 RELIABLE_K_HAT = 0.7
@@ -40,7 +40,7 @@ def problems(chains: Chains) -> list[str]:
         )
     if not found and not facts.get("converged", True):
         found.append("the sampler reached its limit of work before it converged; narrow a prior, or fix a parameter")
-    if (share := facts["divergences"] / chains.log_posterior.size) > MOST_DIVERGENT:
+    if (share := facts["divergences"] / (facts.get("trajectories") or chains.log_posterior.size)) > MOST_DIVERGENT:
         found.append(f"{share:.1%} of the draws diverged; raise the sampler's acceptance, or use the default method")
     return found
 
@@ -74,14 +74,17 @@ def _limited(posterior: Posterior, chains: Chains) -> Iterator[tuple[str, Floats
     for name, prior in posterior.asked.items():
         yield name, chains[name].ravel(), posterior.range_of(name), None if name in posterior.unstated else prior
     direct = {target_of(name) for name in posterior.names if np.isfinite(posterior.range_of(name)[0])}
-    for name in posterior.box.keys() & chains.samples.keys() - direct:
-        yield name, chains[name].ravel(), posterior.box[name], posterior.derived_priors.get(name)
     rows = np.linspace(0, chains.log_posterior.size - 1, _THINNED).astype(int)
     vectors = np.stack([chains[name].ravel()[rows] for name in posterior.names], axis=1)
     cosmologies = [posterior.cosmology(x) for x in vectors]
-    for model, reach, prepared in list(posterior.supplier.requests):
+    solved_for = {target_of(name) for name in posterior.names if is_stand_in(name) and posterior.emulators.uses}
+    for name in posterior.box.keys() & {*chains.samples, *solved_for} - direct:
+        values = chains[name].ravel() if name in chains.samples else np.array([one[name] for one in cosmologies])
+        yield name, values, posterior.box[name], posterior.derived_priors.get(name)
+    for request in list(posterior.supplier.requests):
+        prepared = request.function
         assert isinstance(prepared, Prepared)
-        points = (cosmology.inputs(model, reach) for cosmology in cosmologies)
+        points = map(request.inputs, cosmologies)
         first = [prepared.margins(next(points)) for _ in range(20)]
         spread = np.array([[value for _, value in row] for row in first])
         room = [min(value - limit.low, limit.high - value) for limit, value in first[0]]

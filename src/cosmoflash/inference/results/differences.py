@@ -59,6 +59,9 @@ def of_models(first: Facts, other: Facts) -> dict[str, float]:
     """Return Δχ², with its significance if one model contains the other, and any Δ ln Z. Each is ``other``'s less."""
     if "data" not in first or sorted(first["data"].values()) != sorted(other.get("data", {}).values()):
         return {}
+    ours, theirs = (sorted(facts.get("correlations", {}).values()) for facts in (first, other))
+    if ours and theirs and not np.allclose(ours, theirs, rtol=1e-5):
+        return {}
     found = {}
     if "fisher" not in (first["method"], other["method"]):
         alike = _penalties(first) == _penalties(other)

@@ -1,6 +1,8 @@
 """What a fit reports beside its draws, and the further columns of its chains."""
 
 import hashlib
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,20 @@ from cosmoflash.inference.posterior import Posterior
 from cosmoflash.inference.results.chains import Chains
 
 
+def _content(setting: Any) -> Any:
+    """Return a digest of the file that a setting names, wherever that lies; or any other setting."""
+    if isinstance(setting, str) and os.path.isabs(setting) and os.path.isfile(setting):  # noqa: PTH113, PTH117
+        with Path(setting).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    return setting
+
+
 def _fingerprint(likelihood: Likelihood, term: LikelihoodTerm) -> str:
     """Return a digest of the data and their errors, or of a function's name and settings."""
+    settings = getattr(likelihood, "settings", None)
+    settings = likelihood if settings is None else {name: _content(value) for name, value in settings.items()}
     with np.printoptions(threshold=10**7, precision=5):
-        text = repr(term.data[:2]) if term.data else f"{likelihood.title}{getattr(likelihood, 'settings', likelihood)}"
+        text = repr(term.data[:2]) if term.data else f"{likelihood.title}{settings}"
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -31,6 +43,7 @@ def facts_at(posterior: Posterior, best: dict[str, float]) -> dict[str, Any]:
         "best_fit": best,
         "chi2": {"total": float(values.sum())} | chi2,
         "data": dict(zip(members, map(_fingerprint, posterior.likelihood.parts, members.values()), strict=True)),
+        "correlations": {title: term.data.correlation for title, term in members.items() if term.data},
         "notes": posterior.notes,
         "priors": posterior.priors_in_use(),
     } | ({"mock": posterior.mock} if posterior.mock else {})

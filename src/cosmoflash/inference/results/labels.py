@@ -31,7 +31,9 @@ _OF_A_SAMPLE = (  # a pattern, its label, and the power of Mpc/h in its unit
     *((f"sn{power}", f"N_{power}", power + 3) for power in (0, 2, 4)),
     ("shot", r"A_\\mathrm{shot}", 0),
     ("s_mag", r"s_\\mu", 0),
-    ("F", "F", 0),
+    ("([Ff])", r"\1", 0),
+    ("apar", r"\\alpha_\\parallel", 0),
+    ("aperp", r"\\alpha_\\perp", 0),
 )
 
 

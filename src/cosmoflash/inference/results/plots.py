@@ -44,6 +44,9 @@ _QUANTITIES = {  # the label, and the power of x by which the values are multipl
     "P": (r"$k\,P_\ell(k)\ [(\mathrm{Mpc}/h)^2]$", 1),
     "ξ": (r"$s^2\,\xi_\ell(s)\ [(\mathrm{Mpc}/h)^2]$", 2),
     "distance": (r"$D/r_\mathrm{drag}$", 0),
+    "dilation": ("$q$", 0),
+    "f_sigma8": (r"$f\sigma_8$", 0),
+    "modulus": (r"$\mu - \mu_\mathrm{empty}\ [\mathrm{mag}]$", 0),
 }
 _WIDE_RANGE = 12  # from the highest value to the last ones, beyond which an axis is logarithmic
 

@@ -182,6 +182,7 @@ def sample_with_jumps(
             run.next_epoch(int(1.5 * run.planned))
     checkpoint.save("hmc-jumps", lambda: vars(run), now=True)
     facts = {"divergences": int(np.nansum(run.divergences[kept:])), "sampling_cpu_seconds": run.sampling_cpu_seconds}
+    facts["trajectories"] = len(starts) * int(np.isfinite(run.divergences[kept:]).sum())
     facts |= {"walkers": len(starts), "jump_acceptance": float(np.mean(run.chances[run.begun :]))}
     return Sampled(
         u.reshape(settings.chains, -1, density.size)[:, : settings.draws], facts | {"converged": growth <= 1}

@@ -62,7 +62,7 @@ def _checkpoint(density: Density, modes: Modes, identity: Any, path: PathLike | 
     return Checkpoint(
         Path(path) if path else None,
         hashlib.sha256(repr(identity).encode()).hexdigest(),
-        lambda x: density.details(x)[0],
+        lambda x: np.append(density.details(x)[0], np.log(modes.softness)),  # which defines the stored coordinates
         density.space.constrain(NUMPY, np.vstack([modes.centres[0], near]), modes.softness)[0],
         restart=restart,
     )
@@ -90,11 +90,17 @@ def _mode_problems(posterior: Posterior, modes: Modes, drawn: Sampled, chains: C
         return []
     x = posterior.space.constrain(NUMPY, np.array([wrong[0], modes.centres[0], modes.centres[1]]), modes.softness)[0]
     telling = np.argmax(np.abs(x[0] - x[1:]).max(axis=0) / np.array([chains[name].std() for name in posterior.names]))
-    where = f"{posterior.names[telling]} = {x[0, telling]:.3g}"
+    side = "higher" if x[0, telling] > x[1:, telling].mean() else "lower"  # and no value, since the fit may be blind
+    where = f"{side} {posterior.names[telling]}"
     return [
         f"the posterior has several modes, and the one at {where} has {wrong[1]:.2g} times its right weight; "
         "use the default method, or nested"
     ]
+
+
+def _taking_over(sampler: Sampler, cause: str) -> str:
+    idle = ", ".join(sorted(sampler.idle_with("nested")))
+    return f"nested sampling took over, since {cause}" + f"; it does not use {idle}" * bool(idle)
 
 
 def _evidence(posterior: Posterior, modes: Modes, drawn: Sampled, seed: int) -> dict[str, float]:
@@ -127,20 +133,17 @@ def sample(
     sampler.require_effects()
     progress("searching for modes", 0, 1)
     modes = modes_of(posterior, sampler.seed)
-    facts: dict[str, Any] = facts_at(posterior, best_fit(posterior, modes).point) | {
-        "seed": sampler.seed,
-        "modes": len(modes.centres),
-    }
-    facts["chi2_with_priors"] = -2 * (
-        best_fit(posterior, modes, profiled=True).log_posterior + posterior.space.log_mass
-    )
+    best = best_fit(posterior, modes)
+    facts: dict[str, Any] = facts_at(posterior, best.point) | {"seed": sampler.seed, "modes": len(modes.centres)}
+    profiled = best_fit(posterior, modes, profiled=True) if posterior.likelihood.marginalised_priors() else best
+    facts["chi2_with_priors"] = -2 * (profiled.log_posterior + posterior.space.log_mass)
     progress("searching for modes", 1, 1)
     identity = sampler, posterior.priors, posterior.fixed, posterior.ties, posterior.derived_priors
     saved = _checkpoint(density, modes, identity, checkpoint, restart=restart)
     may_fall_back = not sampler.draws and density.size <= nested.MOST_PARAMETERS
     methods: list[str] = [sampler.method] if sampler.method else ["hmc-jumps"] + ["nested"] * may_fall_back
     if not modes.complete and len(methods) > 1:
-        methods, facts["notes"] = ["nested"], [*posterior.notes, f"nested sampling took over, since {_ENDLESS}"]
+        methods, facts["notes"] = ["nested"], [*posterior.notes, _taking_over(sampler, _ENDLESS)]
     for method in methods:
         with jax.enable_x64(True):
             drawn = _run(method, density, modes, sampler, saved, progress)
@@ -149,7 +152,7 @@ def sample(
         if not (problems := diagnostics.problems(chains) + _mode_problems(posterior, modes, drawn, chains)):
             break
         if method != methods[-1]:
-            facts["notes"] = [*posterior.notes, f"nested sampling took over, since {problems[0].partition(';')[0]}"]
+            facts["notes"] = [*posterior.notes, _taking_over(sampler, problems[0].partition(";")[0])]
     if chains.facts.pop("log_integral", None) or sampler.evidence:
         chains.facts.update(_evidence(posterior, modes, drawn, sampler.seed))
         if not (error := chains.facts["log_evidence_error"]) < _WORST_EVIDENCE:

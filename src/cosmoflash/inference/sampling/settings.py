@@ -54,9 +54,13 @@ class Sampler(Section):
         """The settings that are not at their defaults."""
         return {name for name, value in self if value != Sampler.model_fields[name].default}
 
+    def idle_with(self, method: str | None) -> set[str]:
+        """Return the changed settings that a method ignores."""
+        return self.changed & _IGNORED.get(method or "", set())
+
     def require_effects(self) -> None:
         """Refuse a setting that the method would ignore."""
-        if idle := self.changed & _IGNORED.get(self.method or "", set()):
+        if idle := self.idle_with(self.method):
             raise InputError(f"the sampler's {', '.join(sorted(idle))} has no effect with the method {self.method}.")
         if self.changed >= {"draws", "min_ess"}:
             raise InputError("the sampler's min_ess has no effect if draws is given; give only one of them.")

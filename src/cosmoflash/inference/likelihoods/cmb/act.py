@@ -1,4 +1,4 @@
-"""ACT: DR4 (arXiv:2007.07289), DR6 (arXiv:2503.14452) and DR6 lensing (arXiv:2304.05202)."""
+"""ACT: DR4 (arXiv:2007.07289) and DR6 (arXiv:2503.14452)."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +14,7 @@ from cosmoflash.readers.arrays import read_array
 from cosmoflash.readers.folder import data_file
 
 PRIMARY = ("tt", "te", "ee")
+CALIBRATION = {"A_act": normal(1, 0.003)}
 
 
 def candl_array(name: str) -> Floats:
@@ -41,7 +42,7 @@ class ACTDR6(Banded):
 
     def priors(self) -> Priors:
         """Return the priors on calibration and polarisation efficiency, and the one on τ that stands in for sroll2."""
-        return {"A_act": normal(1, 0.003), "P_act": uniform(0.9, 1.1), "tau": normal(0.0566, 0.0058)}
+        return {**CALIBRATION, "P_act": uniform(0.9, 1.1), "tau": normal(0.0566, 0.0058)}
 
     def calibration(self, cosmology: Cosmology) -> Mapping[str, Array]:
         """Return 1/A², with a further 1/P for each E."""
@@ -73,24 +74,3 @@ class ACTDR4(Banded):
     def calibration(self, cosmology: Cosmology) -> Mapping[str, Array]:
         """Return a factor yp for each E."""
         return {"te": cosmology["yp"], "ee": cosmology["yp"] ** 2}
-
-
-class ACTLensing(Banded):
-    """DR6 lensing at L = 40 to 763, marginalised over the primary spectra that normalise it."""
-
-    label, skies = "act-dr6-lensing", frozenset({"act"})
-
-    def read(self) -> Bands:
-        """Read the files. Their windows act on C_L^κκ, which is π/2 times the theory's ``pp``."""
-        folder = "data/ACT_DR6_Lens_v1"
-        data = candl_array(f"{folder}/ACT_DR6_kk_bdp.txt")
-        covariance = candl_array(f"{folder}/ACT_DR6_kk_cov_lens_only.txt")
-        return stacked(data, covariance, [("pp", np.pi / 2 * candl_window(folder, "kk"))])
-
-    def quantity(self, spectrum: str) -> str:
-        """Return the convergence's spectrum."""
-        return "kk"
-
-    def mock_count(self) -> int:
-        """Return the number of simulations behind the covariance."""
-        return 792

@@ -14,7 +14,7 @@ from cosmoflash.core.portable import Array, Floats
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.suppliers import Supplier
 from cosmoflash.inference.likelihoods.base import Curve, DataVector, Likelihood, LikelihoodTerm, Name, Source
-from cosmoflash.inference.likelihoods.gaussian import linear_chi2, whitening
+from cosmoflash.inference.likelihoods.gaussian import correlation_of, linear_chi2, whitening
 from cosmoflash.inference.priors import Prior
 from cosmoflash.observables.multipoles import SPECTRA, from_ell_factor
 from cosmoflash.readers.arrays import describe, read_array, read_covariance, require_finite
@@ -123,6 +123,10 @@ class Banded(Likelihood):
     def _kept_covariance(self, bands: Bands, keep: NDArray[np.bool_]) -> Floats:
         return bands.covariance[np.ix_(keep, keep)]
 
+    def measures_primary_spectra(self) -> bool:
+        """Return whether the cuts keep any spectrum but the lensing potential's."""
+        return bool(set(self.spectra) - {"pp"})
+
     def coverage(self) -> dict[str, tuple[float, float]]:
         """Return the range of the bands' centres in each spectrum."""
         bands = self._cut[0]
@@ -149,7 +153,7 @@ class Banded(Likelihood):
             return LikelihoodTerm(
                 lambda cosmology: -0.5 * chi2(coefficients(cosmology)),
                 lambda cosmology: self.curves(data, model(cosmology)),
-                data=DataVector(data, bands.sigma, model, term),
+                data=DataVector(data, bands.sigma, model, term, correlation_of(whiten, bands.sigma)),
             )
 
         return term(bands.data)
@@ -202,6 +206,10 @@ class BandPowers(Banded):
 
     def _kept_covariance(self, bands: Bands, keep: NDArray[np.bool_]) -> Floats:
         return read_covariance(self.covariance, len(keep), keep)
+
+    def measures_primary_spectra(self) -> bool:
+        """Return whether any window that the cuts keep is not the lensing potential's."""
+        return bool(self.windows.keys() & set(self.spectra) - {"pp"})
 
     @property
     def title(self) -> str:

@@ -84,6 +84,10 @@ class CMBForecast(Likelihood):
                 )
         return self
 
+    def measures_primary_spectra(self) -> bool:
+        """Return whether it has any spectrum but the lensing potential's."""
+        return bool(self.coverage().keys() - {"pp"})
+
     def coverage(self) -> dict[str, tuple[float, float]]:
         """Return the range of ℓ of each spectrum."""
         low, high = (

@@ -1,7 +1,7 @@
-"""Planck 2018: Plik lite (arXiv:1907.12875), low ℓ (arXiv:2104.05715) and lensing (arXiv:1807.06210)."""
+"""Planck 2018: Plik lite (arXiv:1907.12875), and low ℓ (arXiv:2104.05715; sroll2, arXiv:1908.09856)."""
 
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +11,7 @@ from cosmoflash.core.tracing import JAX
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.suppliers import Supplier
 from cosmoflash.inference.likelihoods.base import Curve, DataVector, Likelihood, LikelihoodTerm, Priors
+from cosmoflash.inference.likelihoods.cmb import act
 from cosmoflash.inference.likelihoods.cmb.band_powers import Banded, Bands, stacked
 from cosmoflash.inference.priors import normal
 from cosmoflash.observables.multipoles import from_ell_factor
@@ -18,18 +19,38 @@ from cosmoflash.readers.arrays import read_array
 from cosmoflash.readers.folder import data_file
 
 WHOLE_SKY = frozenset({"act", "spt"})
-CALIBRATION = {"A_planck": normal(1, 0.0025)}
-_LENSING = "planck2018_lensing/smicadx12_Dec5_ftl_mv2_ndclpp_p_teb_consext8"
+_CALIBRATIONS = {"A_planck": normal(1, 0.0025)} | act.CALIBRATION
+_CELL, _SKY_FRACTION = 1e-4, 0.5  # of sroll2's table, in µK², and of its maps
 
 
-def _calibration(cosmology: Cosmology) -> dict[str, Array]:
-    return dict.fromkeys(("tt", "te", "ee"), cosmology["A_planck"] ** -2)
+class OfPlanck(Likelihood):
+    """Planck's data. The theory is divided by the square of the parameter ``calibrated_by``."""
+
+    skies = WHOLE_SKY
+    calibrated_by: Literal["a_planck", "a_act"] = "a_planck"
+
+    @property
+    def _gain(self) -> str:
+        return self.calibrated_by.capitalize()
+
+    def among(self, others: Sequence[Likelihood]) -> Likelihood:
+        """Return the form with ACT's calibration beside `p-act`, which has only that one."""
+        shared = "calibrated_by" not in self.model_fields_set and any(other.label == "p-act" for other in others)
+        return self.changed(calibrated_by="a_act") if shared else self
+
+    def priors(self) -> Priors:
+        """Return the calibration's prior."""
+        return {self._gain: _CALIBRATIONS[self._gain]}
+
+    def calibration(self, cosmology: Cosmology) -> Mapping[str, Array]:
+        """Return 1/A² for the primary spectra."""
+        return dict.fromkeys(act.PRIMARY, cosmology[self._gain] ** -2)
 
 
-class PlanckLite(Banded):
+class PlanckLite(OfPlanck, Banded):
     """TT at ℓ = 30 to 2508, and TE and EE to 1996, marginalised over foregrounds."""
 
-    label, skies = "planck-lite", WHOLE_SKY
+    label = "planck-lite"
 
     def read(self) -> Bands:
         """Read the files, and turn C_b into band powers of ℓ(ℓ+1)C_ℓ/2π."""
@@ -54,17 +75,13 @@ class PlanckLite(Banded):
 
     def priors(self) -> Priors:
         """Return the calibration's prior, and the one on τ that stands in for the low multipoles."""
-        return {**CALIBRATION, "tau": normal(0.0506, 0.0086)}
-
-    def calibration(self, cosmology: Cosmology) -> Mapping[str, Array]:
-        """Return 1/A_planck²."""
-        return _calibration(cosmology)
+        return {**super().priors(), "tau": normal(0.0506, 0.0086)}
 
 
-class PlanckLowTT(Likelihood):
+class PlanckLowTT(OfPlanck):
     """Commander's TT at ℓ < 30, as two log-normal bins."""
 
-    label, skies = "planck-low-tt", WHOLE_SKY
+    label = "planck-low-tt"
     spectrum: ClassVar[str] = "tt"
     file: ClassVar[str] = "lognormal_fit_2bins_TT.txt"
 
@@ -72,9 +89,9 @@ class PlanckLowTT(Likelihood):
         """Return ℓ = 2 to 29."""
         return {self.spectrum: (2, 29)}
 
-    def priors(self) -> Priors:
-        """Return the calibration's prior."""
-        return CALIBRATION
+    def data_sets(self) -> list[str]:
+        """Return the one set of both spectra."""
+        return ["planck-low"]
 
     def bind(self, supplier: Supplier) -> LikelihoodTerm:
         """Fold the bins into the emulator."""
@@ -87,7 +104,7 @@ class PlanckLowTT(Likelihood):
         def model(cosmology: Cosmology) -> Array:
             return (
                 JAX.matmul(folded.coefficients(cosmology)[0], folded.matrices[0]) + folded.offsets[0]
-            ) * _calibration(cosmology)[self.spectrum]
+            ) * self.calibration(cosmology)[self.spectrum]
 
         def term(data: Floats) -> LikelihoodTerm:
             """Return the likelihood that peaks at ``data``."""
@@ -112,59 +129,54 @@ class PlanckLowEE(PlanckLowTT):
     spectrum, file = "ee", "lognormal_fit_3bins_EE.txt"
 
 
-class PlanckLensing(Banded):
-    """The lensing potential at L = 8 to 400.
+class PlanckSroll2(OfPlanck):
+    """EE at ℓ < 30 from the sroll2 maps. It measures τ, so a joint fit drops its priors on τ.
 
-    Beside primary CMB data, the reconstruction's normalisation follows the theory's TT, TE and EE. Alone, it is
-    marginalised over them. ``cmb_marginalised`` forces either.
+    The published table is a staircase in each D_ℓ. This is a cubic spline through the middles of its steps.
     """
 
-    label, skies = "planck-lensing", WHOLE_SKY
-    cmb_marginalised: bool | None = None
+    label, measures_tau = "planck-sroll2", True
 
-    def among(self, others: Sequence[Likelihood]) -> Likelihood:
-        """Return the form that follows the primary spectra, if other data measure them."""
-        primary = any(other.coverage().keys() - {"pp"} for other in others if isinstance(other, Banded))
-        return type(self)(**dict(self) | {"cmb_marginalised": not primary}) if self.cmb_marginalised is None else self
+    def coverage(self) -> dict[str, tuple[float, float]]:
+        """Return ℓ = 2 to 29."""
+        return {"ee": (2, 29)}
 
-    def read(self) -> Bands:
-        """Read the files. The linear correction's constant part moves to the data."""
-        marginalised = self.cmb_marginalised is not False
-        variant = _LENSING + "_CMBmarged" * marginalised
+    def bind(self, supplier: Supplier) -> LikelihoodTerm:
+        """Lay the tables of all ℓ end to end, as one spline. A mock has the noise that their widths imply."""
+        table = read_array(data_file("planck_lowl_ee/sroll2_prob_table.txt")).T
+        count, cells = table.shape
+        ell, offset = np.arange(2, 2 + count), float(table.max(axis=1).sum())
+        below_peak = table - table.max(axis=1, keepdims=True)
+        spline = np.pad(below_peak, ((0, 0), (2, 2)), "reflect", reflect_type="odd").reshape(1, -1)
+        peaks = (table.argmax(axis=1) + 0.5) * _CELL
+        sigma = (below_peak > -0.5).sum(axis=1) * _CELL / np.where(below_peak[:, 0] > -0.5, 1, 2)
+        folded = supplier.windowed({"ee": np.eye(count + 2)[2:]})
 
-        def windows(stem: str) -> Floats:
-            tables = [read_array(data_file(f"{stem}/window{band}.dat")) for band in range(1, 10)]
-            full = np.zeros((tables[0].shape[1] - 1, len(tables), 2501))
-            for band, table in enumerate(tables):
-                full[:, band, table[:, 0].astype(int)] = table[:, 1:].T
-            return full
+        def model(cosmology: Cosmology) -> Array:
+            spectrum = JAX.matmul(folded.coefficients(cosmology)[0], folded.matrices[0]) + folded.offsets[0]
+            return spectrum * self.calibration(cosmology)["ee"]
 
-        table, fiducial = (
-            read_array(data_file(name))
-            for name in (f"{_LENSING}_bandpowers.dat", f"{variant}_lensing_fiducial_correction.dat")
-        )
-        maps = dict(
-            zip(
-                ("pp",) if marginalised else ("tt", "ee", "te", "pp"),
-                windows(f"{variant}_lens_delta_window"),
-                strict=True,
+        def tabulated(spectrum: Array) -> Array:
+            cell = spectrum / _CELL
+            values = JAX.spline(jnp.asarray(spline), cell + 0.5 + (cells + 4) * np.arange(count))
+            return jnp.where((cell >= 0) & (cell < cells), values, -jnp.inf).sum()
+
+        def term(data: Floats, log_likelihood: Callable[[Array], Array]) -> LikelihoodTerm:
+            return LikelihoodTerm(
+                lambda cosmology: offset + log_likelihood(model(cosmology)),
+                lambda cosmology: [Curve(self.label, "ℓ", "ee", "", ell, data, sigma, np.asarray(model(cosmology)))],
+                data=DataVector(data, sigma, model, wishart),
+                offset=offset,
             )
-        )
-        maps["pp"] += windows(f"{_LENSING}_window")[0]
-        ordered: dict[str, Floats] = {name: maps[name] for name in ("tt", "te", "ee", "pp") if name in maps}
-        return Bands(
-            table[:, 4] + fiducial[:, 1],
-            read_array(data_file(f"{variant}_cov.dat")),
-            ordered,
-            np.full(len(table), "pp"),
-            table[:, 3],
-            fiducial[:, 1],
-        )
 
-    def priors(self) -> Priors:
-        """Return the calibration's prior."""
-        return {} if self.cmb_marginalised else CALIBRATION
+        def wishart(data: Floats) -> LikelihoodTerm:
+            modes = (2 * ell + 1) * _SKY_FRACTION
+            noise = np.maximum(sigma * np.sqrt(modes / 2) - peaks, 0)
 
-    def calibration(self, cosmology: Cosmology) -> Mapping[str, Array]:
-        """Return 1/A_planck² for the primary spectra."""
-        return _calibration(cosmology) if self.cmb_marginalised is False else {}
+            def log_likelihood(spectrum: Array) -> Array:
+                ratio = (data + noise) / (spectrum + noise)
+                return -0.5 * (modes * (ratio - jnp.log(ratio) - 1)).sum()
+
+            return term(data, log_likelihood)
+
+        return term(peaks, tabulated)

@@ -1,227 +1,103 @@
-"""The full shape of galaxy multipoles, P_ℓ(k) and ξ_ℓ(s)."""
+"""The full shape of galaxy clustering: multipoles and compressed BAO results, under one covariance."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import block_diag
-from pydantic import Field, model_validator
+from pydantic import Discriminator, Field, PositiveFloat, Tag, model_validator
 
 from cosmoflash.core.errors import InputError
-from cosmoflash.core.portable import Array, Floats
-from cosmoflash.core.tracing import JAX
-from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.suppliers import Supplier
 from cosmoflash.inference.likelihoods.base import Name, Priors, SampleData, Source
-from cosmoflash.inference.likelihoods.galaxies.linear_model import Galaxies, merged_priors
-from cosmoflash.inference.priors import Prior, PriorOrValue, normal, uniform
-from cosmoflash.observables.inputs import RECON_BIAS, RSD_BIAS
-from cosmoflash.observables.projection import ELLS, Projection
-from cosmoflash.observables.rsd import LINEAR_TERMS
-from cosmoflash.observables.tables import monomials
-from cosmoflash.readers.arrays import describe, read_array, read_columns, require_finite, require_kept_rows
-from cosmoflash.readers.documents import Section
-
-Bias = Mapping[str, Array]
-_LINEAR = ("alpha", "sn")
-_LAGRANGIAN = dict.fromkeys(RSD_BIAS, 0.0) | {"b1": uniform(-0.5, 4), "b2": normal(0, 10), "bs": normal(0, 5)}
-_LAGRANGIAN |= {"alpha0": normal(0, 100), "alpha2": normal(0, 100), "sn0": normal(0, 1000), "sn2": normal(0, 5e4)}
-_DESI: dict[str, Prior | float] = {
-    "b1p": uniform(0, 3),
-    "b2p": normal(0, 5),
-    "bsp": normal(0, 5),
-    "b3p": 0.0,
-    "alpha0p": normal(0, 12.5),
-}
-_DESI |= {"alpha2p": normal(0, 12.5), "alpha4p": 0.0, "sn0p": normal(0, 2), "sn2p": normal(0, 5), "sn4p": 0.0}
-DEFAULT_PRIORS: dict[str, Priors] = {
-    "lagrangian": _LAGRANGIAN,
-    "sigma8": {"b1s8": uniform(0.5, 3)} | {name: prior for name, prior in _LAGRANGIAN.items() if name != "b1"},
-    "desi": _DESI,
-    "recon": dict.fromkeys(RECON_BIAS, uniform(0, 5)),
-}
-"""Those of Chen, Vlah & White (2022, arXiv:2110.05530), and for ``desi`` those of DESI DR1 (arXiv:2411.12021)."""
+from cosmoflash.inference.likelihoods.distances.compressed import QUANTITIES, compressed_model, quantity_named
+from cosmoflash.inference.likelihoods.galaxies.linear_model import Galaxies
+from cosmoflash.inference.likelihoods.galaxies.multipoles import Fiducial, Sample
+from cosmoflash.inference.priors import Prior
+from cosmoflash.readers.arrays import describe, read_array
+from cosmoflash.readers.documents import Section, lower_keys
 
 
-class Window(Section):
-    """``matrix @ wide_angle`` maps the multipoles ``ells`` at ``k`` to the data. It may end short of their last k."""
-
-    matrix: Source
-    k: Source
-    ells: tuple[int, ...] = ELLS
-    wide_angle: Source = None
-
-
-class Sample(Section):
-    """One measurement. ``docs/fitting.md`` explains each key."""
+class BAOSample(Section):
+    """Compressed results at one redshift. ``data`` has each quantity's value, in the order of the covariance."""
 
     name: Name
-    data: Source
-    z: float
-    fiducial: float | dict[str, float] | None
-    ells: tuple[int, ...] = (0, 2)
-    space: Literal["k", "s"] = "k"
-    model: Literal["rsd", "recon"] = "rsd"
-    range: tuple[float, float] | dict[int, tuple[float, float]]
-    bin_width: float | None = Field(None, gt=0)
-    window: Window | None = None
-    tracer: Name | None = None
-    basis: Literal["lagrangian", "sigma8", "desi"] = "lagrangian"
-    shot_noise: float | None = Field(None, gt=0)
-    satellite_fraction: float = 0.15
-    velocity_dispersion: float = 5.0
-    broadband: dict[int, float] = Field(default_factory=dict)
-    priors: dict[str, PriorOrValue] = Field(default_factory=dict)
+    model: Literal["bao"]
+    data: dict[str, Source] = Field(min_length=1)
+    z: PositiveFloat
+    fiducial: Fiducial = None
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.basis == "desi" and self.shot_noise is None:
-            raise ValueError("the desi basis needs shot_noise, the sample's 1/n̄ in (Mpc/h)³")
-        if self.window and (self.bin_width or self.space == "s"):
-            raise ValueError("a window does its own binning, and applies to P(k) only")
-        if isinstance(self.range, dict) and not self.range.keys() <= set(self.ells):
-            raise ValueError("range names a multipole that is not among ells")
-        return self
-
-    def nuisances(self) -> tuple[dict[str, Prior | float], set[str]]:
-        """Return the priors under their full names, and the names of the linear parameters."""
-        priors = merged_priors(
-            DEFAULT_PRIORS["recon" if self.model == "recon" else self.basis], self.priors, self.tracer or self.name
-        )
-        broadband = {name: normal(0, self.broadband[power]) for name, (_, power) in self._broadband().items()}
-        return priors | broadband, {name for name in priors if name.startswith(_LINEAR)} | broadband.keys()
-
-    def _broadband(self) -> dict[str, tuple[int, int]]:
-        return {
-            f"a{ell}_{power}_{self.name}".replace("-", "m"): (ell, power)
-            for ell in self.ells
-            for power in self.broadband
-        }
-
-    def _require_effects(self) -> None:
-        """Refuse a key that this sample's model would ignore."""
-        optional = ("basis", "shot_noise", "satellite_fraction", "velocity_dispersion")
-        changed = [name for name in optional if getattr(self, name) != Sample.model_fields[name].default]
-        if self.model == "recon" and "basis" in changed:
-            raise InputError(f"the sample {self.name} has the model recon, to which no basis applies.")
-        idle = set(changed) - {"basis"}
-        if idle and self.basis != "desi":
-            raise InputError(f"{', '.join(sorted(idle))} of the sample {self.name} has no effect without basis: desi.")
-        if self.space == "s" and (
-            idle := {name for name, prior in self.priors.items() if name.startswith("sn") and prior != 0}
-        ):
-            raise InputError(f"{', '.join(sorted(idle))} of the sample {self.name} has no effect on ξ(s).")
-
-    def _projection(self, x: Floats, keep: Floats) -> Projection:
-        """Return the map to the data that the cuts keep; ``keep`` has the shape ``(ells, len(x))``."""
-        if window := self.window:
-            extra = None if window.wide_angle is None else read_array(window.wide_angle, "wide-angle matrix")
-            matrix = np.atleast_2d(read_array(window.matrix, "window", before_cuts=True))
-            rows, rest = divmod(len(matrix), len(self.ells))
-            if rest or rows > len(x) or keep[:, rows:].any():
-                raise InputError(
-                    f"{describe(window.matrix, 'window')} has {len(matrix)} rows, "
-                    f"which do not match the data of {self.name} and its cuts."
-                )
-            kept = require_finite(matrix[keep[:, :rows].ravel()], describe(window.matrix, "window"))
-            k = read_array(window.k, "window's k", unit="h/Mpc")
-            return Projection.window(kept, k, ells=window.ells, wide_angle=extra)
-        used = keep.any(axis=0)
-        if self.bin_width:  # x may be a bin's centre or its mean, so the bins are laid from zero
-            edges = (np.floor(x[used] / self.bin_width)[:, None] + [0, 1]) * self.bin_width
-            if (
-                len(np.unique(edges[:, 0])) < len(edges)
-                or (np.abs(edges.mean(axis=1) - x[used]) > 0.3 * self.bin_width).any()
-            ):
-                raise InputError(
-                    f"the data of {self.name} do not lie in the middles of bins of width {self.bin_width:g} that start "
-                    "from zero."
-                )
-            full = (
-                Projection.bins(edges, ells=self.ells)
-                if self.space == "k"
-                else Projection.correlation(edges=edges, ells=self.ells)
-            )
-        else:
-            full = (Projection.points if self.space == "k" else Projection.correlation)(x[used], ells=self.ells)
-        return full.rows(keep[:, used].ravel())
-
-    def _basis(self, supplier: Supplier) -> Callable[[Cosmology, Bias], tuple[Sequence[Array], Array]]:
-        """Return the map to b1, b2, bs and b3, and to the weights of `LINEAR_TERMS` in each linear parameter."""
-        same = np.eye(len(LINEAR_TERMS))
-        if self.model == "recon":
-            return lambda cosmology, sampled: ([sampled["B1"], sampled["F"], 0.0, 0.0], same[:0, :0])
-        if self.basis == "lagrangian":
-            return lambda cosmology, sampled: ([sampled[name] for name in RSD_BIAS[:4]], same)
-        growth = supplier.background(self.z, growth=True)
-
-        def convert(cosmology: Cosmology, sampled: Bias) -> tuple[Sequence[Array], Array]:
-            found = growth(cosmology)
-            today, sigma, f = found["sigma8"], found["sigma8_cb"], found["growth_rate"]
-            if self.basis == "sigma8":
-                return [sampled["b1s8"] / today - 1, *(sampled[name] for name in RSD_BIAS[1:4])], same
-            b, noise = sampled["b1p"] / sigma, self.shot_noise or 0.0
-            fingers = noise * self.satellite_fraction * self.velocity_dispersion ** np.array([2, 4])
-            counterterms = jnp.array([[b * b, f * b, 0, 0], [0, f * b, f * f, 0], [0, 0, f * b, f * f]])
-            bias = [b - 1, sampled["b2p"] / sigma**2, sampled["bsp"] / sigma**2, sampled["b3p"] / sigma**3]
-            return bias, block_diag(counterterms, np.diag([noise, *fingers]))
-
-        return convert
+    def nuisances(self) -> tuple[Priors, set[str]]:
+        """Return that it has none."""
+        return {}, set()
 
     def data_and_model(self, supplier: Supplier) -> SampleData:
-        """Read the data, and fold bins, window or Hankel transform into one matrix."""
-        self._require_effects()
-        symbol = "P" if self.space == "k" else "ξ"
-        x, *columns = read_columns(self.data, [self.space, *(f"{symbol}{ell}" for ell in self.ells)], before_cuts=True)
-        ranges = np.array(
-            [self.range.get(ell, (0, 0)) if isinstance(self.range, dict) else self.range for ell in self.ells]
-        )
-        keep = (ranges[:, :1] < x) & (x < ranges[:, 1:])
-        require_kept_rows(x, np.array(columns), keep, describe(self.data, "table"))
-        suffix = f"_{self.tracer or self.name}"
-        if not keep.any():
-            raise InputError(
-                f"no {self.space} of the sample {self.name} lies in its range; "
-                f"the data run from {np.nanmin(x):g} to {np.nanmax(x):g}."
-            )
-        emulator = supplier.emulators[self.model]
-        sampled = self._projection(x, keep).sampled(emulator.k_range, distorted=self.fiducial is not None)
-        options = {"counterterms": "linear"} if self.basis == "desi" and self.model == "rsd" else {}
-        terms, loops = (
-            supplier.multipole_terms(self.model, sampled, self.z, fiducial=self.fiducial, **options),
-            len(emulator.loop_terms),
-        )
-        convert = self._basis(supplier)
-        ell_of, x_of = np.repeat(self.ells, len(x)), np.tile(x, len(self.ells))
-        broadband = [
-            (ell_of[keep.ravel()] == ell) * x_of[keep.ravel()] ** float(power)
-            for ell, power in self._broadband().values()
-        ]
-        names = list(DEFAULT_PRIORS["recon" if self.model == "recon" else self.basis])
-        # The stochastic terms vanish in a correlation function.
-        present = np.array([self.space == "k" or not name.startswith("sn") for name in emulator.linear_terms])
-
-        def model(cosmology: Cosmology) -> Array:
-            (b1, b2, bs, b3), weights = convert(
-                cosmology, {name: cosmology[name + suffix] for name in names if not name.startswith(_LINEAR)}
-            )
-            mix = block_diag(monomials(JAX, b1, b2, bs, b3, 0.0)[None, :loops], weights * present)
-            return jnp.vstack([JAX.matmul(mix, terms(cosmology)), *broadband])
-
-        inputs = [name + suffix for name in names if not name.startswith(_LINEAR)]
-        linear = [*(name + suffix for name in names if name.startswith(_LINEAR)), *self._broadband()]
-        labels = np.array([f"{symbol}{ell}" for ell in ell_of])
+        """Read the values."""
+        names, values = [], []
+        for word, source in self.data.items():
+            if not (name := quantity_named(word)):
+                raise InputError(f"{word!r} of the sample {self.name} is none of {', '.join(QUANTITIES)}.")
+            if (value := read_array(source, word)).size != 1:
+                raise InputError(f"{describe(source, word)} of the sample {self.name} must be one number.")
+            names.append(name)
+            values.append(value.item())
+        z = np.full(len(names), self.z)
+        model = compressed_model(supplier, z, names, self.fiducial)
+        keep = np.ones(len(names), bool)
         return SampleData(
-            self.name, np.concatenate(columns), x_of, labels, self.space, keep.ravel(), inputs, linear, model
+            self.name, np.array(values), z, np.array(names), "z", keep, [], [], lambda cosmology: model(cosmology)[None]
         )
+
+
+def _kind(sample: Any) -> str:
+    model = lower_keys(sample).get("model") if isinstance(sample, dict) else getattr(sample, "model", None)
+    return "compressed" if str(model).lower() == "bao" else "multipoles"
+
+
+AnySample = Annotated[
+    Annotated[Sample, Tag("multipoles")] | Annotated[BAOSample, Tag("compressed")], Discriminator(_kind)
+]
+
+
+def _with_shared(shared: dict[str, Any], sample: dict[str, Any]) -> tuple[dict[str, Any], set[str]]:
+    """Return a sample with the shared settings that it can take and does not state, and the names of those."""
+    keys = (BAOSample if _kind(shared | sample) == "compressed" else Sample).model_fields
+    merged, used = dict(sample), set()
+    for key in shared.keys() & keys.keys():
+        if key not in sample:
+            merged[key] = shared[key]
+        elif key in ("priors", "window") and isinstance(shared[key], dict) and isinstance(sample[key], dict):
+            merged[key] = shared[key] | sample[key]
+        else:
+            continue
+        used.add(key)
+    return merged, used
 
 
 class FullShape(Galaxies):
-    """Multipoles of one or more samples. Samples that name the same ``tracer`` share their bias."""
+    """One or more samples. Those that name the same ``tracer`` share their bias.
+
+    Settings under ``shared`` hold for every sample that does not state its own.
+    """
 
     label = "full-shape"
-    samples: tuple[Sample, ...] = Field(min_length=1)
+    samples: tuple[AnySample, ...] = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _share(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or "shared" not in (settings := lower_keys(given)):
+            return given
+        shared, samples = settings.pop("shared"), settings.get("samples")
+        if (
+            not isinstance(shared, dict)
+            or not isinstance(samples, list | tuple)
+            or not all(isinstance(one, dict) for one in samples)
+        ):
+            raise ValueError("shared is a mapping of a sample's keys to values, and samples is a list of such mappings")
+        merged = [_with_shared(lower_keys(shared), lower_keys(sample)) for sample in samples]
+        if idle := lower_keys(shared).keys() - {key for _, used in merged for key in used}:
+            raise ValueError(f"no sample takes the shared {', '.join(sorted(idle))}")
+        return settings | {"samples": [sample for sample, _ in merged]}
 
     @property
     def title(self) -> str:

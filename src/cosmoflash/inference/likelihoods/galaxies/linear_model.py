@@ -21,7 +21,8 @@ from cosmoflash.inference.likelihoods.base import (
     SampleData,
     Source,
 )
-from cosmoflash.inference.likelihoods.gaussian import marginalised, misfit, whitening
+from cosmoflash.inference.likelihoods.distances.compressed import QUANTITIES, panel_of
+from cosmoflash.inference.likelihoods.gaussian import correlation_of, marginalised, misfit, whitening
 from cosmoflash.inference.priors import Prior
 from cosmoflash.readers.arrays import read_covariance
 
@@ -108,7 +109,7 @@ class Galaxies(Likelihood):
                 return dict(zip(integrated, centre + width * (mean + draw), strict=True))
 
             def curves(cosmology: Cosmology) -> list[Curve]:
-                mean = marginalised(products(cosmology))[1] if integrated else []
+                mean = cosmology.shared(solved)[1] if integrated else []
                 theory = np.append(1, mean) @ np.asarray(cosmology.shared(rows))
                 return _curves(samples, data, sigma, theory)
 
@@ -116,7 +117,7 @@ class Galaxies(Likelihood):
                 lambda cosmology: -0.5 * products(cosmology)[0, 0],
                 curves,
                 samples=samples,
-                data=DataVector(data, sigma, model, term),
+                data=DataVector(data, sigma, model, term, correlation_of(whiten, sigma)),
             )
             if not integrated:
                 return plain
@@ -140,6 +141,8 @@ def _curves(samples: Sequence[SampleData], *columns: Floats) -> list[Curve]:
         for label in dict.fromkeys(labels.tolist()):
             quantity = label.rstrip("0123456789")
             legend = f"ℓ = {label[len(quantity) :]}" * (quantity != label)
+            if label in QUANTITIES:
+                quantity, legend = panel_of(label), QUANTITIES[label].legend
             curves.append(Curve(sample.name, sample.axis, quantity, legend, *(part[labels == label] for part in kept)))
     return curves
 

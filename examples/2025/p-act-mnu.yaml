@@ -1,0 +1,5 @@
+# The sum of the neutrinos' masses, from P-ACT with lensing and DESI DR1 BAO (Calabrese et al. 2025, arXiv:2503.14454).
+likelihoods: [p-act, joint-lensing, desi-dr1-bao]
+parameters:
+  mnu: {uniform: [0, 5]}
+  num_massive_neutrinos: 3

@@ -1,0 +1,4 @@
+# The number of relativistic species, from P-ACT with lensing and DESI DR1 BAO (Calabrese et al. 2025, arXiv:2503.14454).
+likelihoods: [p-act, joint-lensing, desi-dr1-bao]
+parameters:
+  nnu: {uniform: [1, 5]}

@@ -1,0 +1,4 @@
+# Curvature, from P-ACT with lensing and DESI DR1 BAO (Calabrese et al. 2025, arXiv:2503.14454).
+likelihoods: [p-act, joint-lensing, desi-dr1-bao]
+parameters:
+  omk: {uniform: [-0.1, 0.1]}

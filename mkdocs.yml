@@ -5,6 +5,7 @@ nav:
   - Models: models.md
   - Accuracy: accuracy.md
   - Fitting: fitting.md
+  - Likelihoods: likelihoods.md
   - Sampling: sampling.md
   - Comparing and forecasting: comparing.md
   - Results: results.md

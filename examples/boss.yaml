@@ -3,21 +3,16 @@
 likelihoods:
   - full-shape:
       covariance: data:boss_chen22/cov_joint_NGCSGCXi_z1.dat.gz
+      shared: {z: 0.38, fiducial: 0.31, range: [0.02, 0.20]}
       samples:
         - name: ngc_z1
           data: data:boss_chen22/pk_NGC_z1.dat
-          z: 0.38
-          fiducial: 0.31
-          range: [0.02, 0.20]
           basis: sigma8
           window:
             matrix: data:boss_chen22/approx_window_matrices.npz:W_NGC_z1
             k: data:boss_chen22/approx_window_matrices.npz:k_theory
         - name: sgc_z1
           data: data:boss_chen22/pk_SGC_z1.dat
-          z: 0.38
-          fiducial: 0.31
-          range: [0.02, 0.20]
           basis: sigma8
           window:
             matrix: data:boss_chen22/approx_window_matrices.npz:W_SGC_z1
@@ -26,28 +21,21 @@ likelihoods:
           data: data:boss_chen22/z1.xi
           model: recon
           space: s
-          z: 0.38
-          fiducial: 0.31
           range: [80, 130]
           bin_width: 5
           broadband: {0: 0.05, -1: 5}
   - full-shape:
       covariance: data:boss_chen22/cov_joint_NGCSGCXi_z3.dat.gz
+      shared: {z: 0.61, fiducial: 0.31, range: [0.02, 0.20]}
       samples:
         - name: ngc_z3
           data: data:boss_chen22/pk_NGC_z3.dat
-          z: 0.61
-          fiducial: 0.31
-          range: [0.02, 0.20]
           basis: sigma8
           window:
             matrix: data:boss_chen22/approx_window_matrices.npz:W_NGC_z3
             k: data:boss_chen22/approx_window_matrices.npz:k_theory
         - name: sgc_z3
           data: data:boss_chen22/pk_SGC_z3.dat
-          z: 0.61
-          fiducial: 0.31
-          range: [0.02, 0.20]
           basis: sigma8
           window:
             matrix: data:boss_chen22/approx_window_matrices.npz:W_SGC_z3
@@ -56,8 +44,6 @@ likelihoods:
           data: data:boss_chen22/z3.xi
           model: recon
           space: s
-          z: 0.61
-          fiducial: 0.31
           range: [80, 130]
           bin_width: 5
           broadband: {0: 0.05, -1: 5}

@@ -147,6 +147,12 @@ def test_uncalibrated_data_sample_and_report_only_what_they_measure():
 
 
 @needs_data
+def test_curvature_near_zero_is_not_taken_for_a_limit_of_the_emulators():
+    chains = sample(Posterior(DESIBAO(), {"ombh2": 0.0224, "omk": normal(0.002, 0.002)}))
+    assert not chains.problems and chains["omk"].min() < 0
+
+
+@needs_data
 def test_shoes_gives_its_published_hubble_constant():
     posterior = Posterior(PantheonPlusSH0ES())
     best = best_fit(posterior).point

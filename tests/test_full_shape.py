@@ -217,7 +217,10 @@ likelihoods:
       shared: {z: 0.5, fiducial: DESI, range: [0.02, 0.2]}
       samples:
         - name: s
-          data: {k: lrg.h5:observable/spectrum/0/k, P0: lrg.h5:observable/spectrum/0/value, p2: lrg.h5:/observable/spectrum/2/value}
+          data:
+            k: lrg.h5:observable/spectrum/0/k
+            P0: lrg.h5:observable/spectrum/0/value
+            p2: lrg.h5:/observable/spectrum/2/value
           window: {matrix: lrg.h5:window/value, k: lrg.h5:window/theory/spectrum/0/k}
         - name: peak
           model: bao

@@ -92,7 +92,7 @@ def _limited(posterior: Posterior, chains: Chains) -> Iterator[tuple[str, Floats
             draws = np.array([[value for _, value in prepared.margins(point)] for point in points])
             for (limit, _), values in zip(first[0], draws.T, strict=True):
                 stated = posterior.derived_priors.get(W_PLUS_WA) if limit.name == "w + wa" else None
-                yield limit.name, values, (limit.low, limit.high), stated
+                yield limit.name, values, (limit.low or -np.inf, limit.high), stated  # 0 is a natural floor
 
 
 def cuts(posterior: Posterior, chains: Chains) -> list[str]:

@@ -75,7 +75,7 @@ def _without_bao(matrix: Floats, columns: int) -> Floats:
 
 
 class Sample(Section):
-    """One measurement. ``docs/fitting.md`` explains each key."""
+    """One measurement. ``docs/likelihoods.md`` explains each key."""
 
     name: Name
     data: Annotated[dict[str, Source] | Source, Field(union_mode="left_to_right")]

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from cosmoflash.cli import fitting, predicting, training
-from cosmoflash.core.errors import InputError, MissingExtraError
+from cosmoflash.core.errors import FailedError, InputError, MissingExtraError
 
 app = typer.Typer(
     help="CMB, matter and galaxy power spectra in microseconds.", no_args_is_help=True, pretty_exceptions_enable=False
@@ -24,3 +24,6 @@ def main() -> None:
     except (InputError, MissingExtraError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except FailedError as error:
+        print(f"FAILED: {error}.", file=sys.stderr)
+        sys.exit(1)

@@ -8,11 +8,30 @@ from typing import Annotated, Any
 
 import typer
 
-from cosmoflash.core.errors import InputError
+from cosmoflash.core.errors import InputError, needs_extra
 
 _SECONDS_A_LINE = 10
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="Solver runs at once; by default, one for each core.")]
+Scheduler = Annotated[
+    str | None, typer.Option(help="A Dask scheduler's address. Without it, solver runs stay on this machine.")
+]
+SameSolver = Annotated[
+    bool, typer.Option("--same-solver", help="Go on after an edit to the solver that leaves its results as they were.")
+]
+
+
+@contextmanager
+def cluster(scheduler: str | None, workers: int | None) -> Iterator[tuple[Any, int | None]]:
+    """Yield the executor of a Dask cluster, or None without one, and how many runs go at once."""
+    if not scheduler:
+        yield None, workers
+        return
+    with needs_extra("train"):
+        from distributed import Client
+
+    with Client(scheduler, set_as_default=False) as client:
+        yield client.get_executor(pure=False), workers or max(256, sum(client.nthreads().values()))
 
 
 def number(text: str, meaning: str) -> float:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cosmoflash.cli.console import Overwrite, Workers, finish, print_table, progress_bars
+from cosmoflash.cli.console import Overwrite, SameSolver, Scheduler, Workers, cluster, finish, print_table, progress_bars
 from cosmoflash.core.errors import InputError, MissingDataError, needs_extra
 from cosmoflash.readers.folder import data_folder, data_sets
 
@@ -28,6 +28,9 @@ def fit(
     seed: int | None = None,
     evidence: Annotated[bool, typer.Option("--evidence", help="Compute ln Z too.")] = False,
     fisher: Annotated[bool, typer.Option("--fisher", help="Give the Fisher forecast, without sampling.")] = False,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    same_solver: SameSolver = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Fit data, and write chains, plots and summary.json. A run that was cut short resumes."""
@@ -37,6 +40,7 @@ def fit(
         from cosmoflash.inference import read_analysis
         from cosmoflash.inference.compiling import keep_compiled_code
         from cosmoflash.inference.fit import fit as run
+        from cosmoflash.inference.learning.settings import Resources
         from cosmoflash.readers.documents import checked
 
     chosen = read_analysis(analysis)
@@ -49,8 +53,9 @@ def fit(
         update={"sampler": checked(type(chosen.sampler), dict(chosen.sampler) | changes, "the options")}
     )
     try:
-        with keep_compiled_code(), progress_bars() as show:
-            chains = run(chosen, out, overwrite=overwrite, fisher=fisher, progress=show)
+        with cluster(scheduler, workers) as where, keep_compiled_code(), progress_bars() as show:
+            resources = Resources(*where, same_solver)
+            chains = run(chosen, out, overwrite=overwrite, fisher=fisher, resources=resources, progress=show)
     except MissingDataError as error:
         missing = str(error).partition("; run")[0]
         raise InputError(
@@ -59,6 +64,20 @@ def fit(
     _print_summary(json.loads((out / "summary.json").read_bytes()))
     print(f"results are in {out}")
     finish(chains.problems)
+
+
+def _print_shifts(report: dict[str, Any]) -> None:
+    rows = (
+        (
+            name,
+            f"{figures['shift']:+.4f} ± {figures['shift_error']:.4f}",
+            f"{figures['width_ratio']:.4f} ± {figures['width_error']:.4f}",
+        )
+        for name, figures in report["parameters"].items()
+    )
+    print_table(("parameter", "shift (σ)", "width ratio"), rows)
+    change = report["delta_chi2"]
+    print(f"\nΔχ², exact less emulated: mean {change['mean']:.3g}, scatter {change['scatter']:.3g}")
 
 
 def _print_summary(summary: dict[str, Any]) -> None:
@@ -85,6 +104,9 @@ def _print_summary(summary: dict[str, Any]) -> None:
     rows = [(name, f"{found['value']:z.2f}", found["points"] or "") for name, found in chi2.items()]
     print()
     print_table(("likelihood", "χ²", "points"), [*rows, ("total", f"{summary['chi2']['total']:z.2f}", "")])
+    if solver := summary.get("solver"):
+        print(f"\n{summary['solver_runs']} solver runs, in {solver['data_set']}. On fresh ones in the last two rounds:")
+        _print_shifts(solver)
     if "log_evidence" in summary:
         print(f"\nln Z = {summary['log_evidence']:.3f} ± {summary['log_evidence_error']:.3f}")
     modes = f"{summary.get('modes')} mode{'s' * (summary.get('modes') != 1)}"
@@ -130,19 +152,8 @@ def check(
 
     with progress_bars() as show:
         report = run(folder, points=points, workers=workers, progress=lambda done, total: show("points", done, total))
-    shifts = report["parameters"]
-    change = report["delta_chi2"]
-    weights = report["weights"]
-    rows = (
-        (
-            name,
-            f"{figures['shift']:+.4f} ± {figures['shift_error']:.4f}",
-            f"{figures['width_ratio']:.4f} ± {figures['width_error']:.4f}",
-        )
-        for name, figures in shifts.items()
-    )
-    print_table(("parameter", "shift (σ)", "width ratio"), rows)
-    print(f"\nΔχ², exact less emulated: mean {change['mean']:.3g}, scatter {change['scatter']:.3g}")
+    shifts, weights = report["parameters"], report["weights"]
+    _print_shifts(report)
     print(
         f"importance weights: {min(weights['values']):.3f} to {max(weights['values']):.3f}, "
         f"worth {weights['effective_share']:.1%} of the points"

@@ -10,6 +10,9 @@ import typer
 
 from cosmoflash.cli.console import (
     Overwrite,
+    SameSolver,
+    Scheduler,
+    cluster,
     Workers,
     assignments,
     finish,
@@ -57,31 +60,18 @@ def simulate(
     recipe: Annotated[str, typer.Argument(help="A YAML file, or a shipped recipe's name.")],
     *,
     out: Annotated[Path | None, typer.Option(help="The data set's folder; by default, runs/NAME.")] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(help="A Dask scheduler's address. Without it, runs stay on this machine.")
-    ] = None,
+    scheduler: Scheduler = None,
     workers: Workers = None,
     retry: Annotated[bool, typer.Option("--retry", help="Run the points that failed before, too.")] = False,
-    same_solver: Annotated[
-        bool,
-        typer.Option("--same-solver", help="Go on after an edit to the solver that leaves its results as they were."),
-    ] = False,
+    same_solver: SameSolver = False,
 ) -> None:
     """Run a recipe's solver at every point that the data set lacks."""
     with needs_extra("train"):
         from cosmoflash.training.simulate import simulate as run
 
-    out, executor = out or Path("runs") / Path(recipe).stem, None
+    out = out or Path("runs") / Path(recipe).stem
     sys.path.append(str(Path(recipe).absolute().parent))  # a solver's module may lie beside its recipe
-    with ExitStack() as stack:
-        if scheduler:
-            with needs_extra("train"):
-                from distributed import Client
-
-            client = stack.enter_context(Client(scheduler, set_as_default=False))
-            executor = client.get_executor(pure=False)
-            workers = workers or max(256, sum(client.nthreads().values()))
-        show = stack.enter_context(progress_bars())
+    with cluster(scheduler, workers) as (executor, workers), progress_bars() as show:
         dataset = run(
             recipe,
             out,

@@ -25,6 +25,8 @@ def _analysis(options: dict[str, Any]) -> Any:
     if not options.get("analysis"):
         return here
     analysis = read_analysis(options["analysis"])
+    if analysis.solver:
+        raise InputError("an analysis with a solver is learned around its own posterior; run it with `cosmoflash fit`.")
     return analysis.model_copy(update={"emulators": analysis.emulators | here.emulators})
 
 

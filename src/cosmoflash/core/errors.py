@@ -38,6 +38,10 @@ class MissingDataError(InputError):
     """A published data set has not been fetched."""
 
 
+class FailedError(RuntimeError):
+    """Work that ended without a result that can be trusted, although its inputs were good."""
+
+
 class MissingExtraError(ImportError):
     """An optional dependency is not installed."""
 

@@ -68,6 +68,15 @@ class Prepared(TwoPrecisions):
         )
         return list(zip(self.program.limits, self.program.forward(NUMPY, self.program.weights, theta)[1], strict=True))
 
+    def unchecked(self, parameters: Mapping[str, Any]) -> Any:
+        """Return the result for one point, however far beyond the trained range. Only a first guess may use this."""
+        route, xp = self._route(tuple(parameters)), namespace_of(*parameters.values())
+        with np.errstate(all="ignore"):
+            state = xp.array(route.layout.arrange(xp, parameters.values()), dtype=float)
+            for program, _ in route.stages:
+                state = program.forward(xp, program.weights, state)[0]
+        return self.finish(state, route.layout.absent)
+
     def _general(self, parameters: Mapping[str, Any]) -> Any:
         if not isinstance(parameters, Mapping):
             raise InputError(f"parameters go in one mapping from names to values, not a {type(parameters).__name__}.")

@@ -87,5 +87,5 @@ class BoxWatch:
             if np.mean(along > np.quantile(refused @ normal, 0.05) - _NEAR * along.std()) > _MOST_NEAR:
                 raise InputError(
                     f"the emulators' limit {face} cuts off part of this posterior, so its samples are wrong; "
-                    "narrow the prior on purpose, or train a wider emulator."
+                    "narrow the prior on purpose, train a wider emulator, or use `cosmoflash fit` with a `solver`."
                 )

@@ -142,7 +142,7 @@ class Cosmology:
         """Return the JAX transformation outside which a result must not be used, or None for NumPy values."""
         return None if namespace_of(*self._given.values(), *self.nuisances.values()) is NUMPY else _current_trace()
 
-    def _converted(self) -> dict[str, Any]:
+    def converted(self) -> dict[str, Any]:
         """Return the given values under the table's names, with the stand-ins that need the background still in."""
         if not self._names.conversions and BARYON_FRACTION not in self._given:
             return self._given
@@ -162,12 +162,12 @@ class Cosmology:
 
     def _solved(self, background: Any = None) -> dict[str, Any]:
         """Return the parameters under the table's names."""
-        values = dict(self._converted())
+        values = dict(self.converted())
         if stand_ins := self._names.stand_ins:
             for name in stand_ins * bool(self._emulators.sources):
                 self._emulators.require_background_for(name)
             background = background or self._emulators.use("background", self._names.solving_reach)
-            found = self._supplier.solver(background)({name: values[name] for name in self._names.solving})
+            found = self._supplier.solved(self, background, {name: values[name] for name in self._names.solving})
             for name in stand_ins:
                 del values[name]
                 values[STAND_INS[name].target] = found[STAND_INS[name].target]
@@ -176,7 +176,7 @@ class Cosmology:
     def inputs(self, model: str, reach: Reach) -> dict[str, Any]:
         """Return the parameters, under the table's names, that can affect a model's results of some reach."""
         if not self._names.stand_ins:
-            values = self._converted()
+            values = self.converted()
         elif (
             model == "heft"
         ):  # unless they are given, its neutrinos are its own, so σ8 and θ* mean other values of logA and H0
@@ -201,7 +201,7 @@ class Cosmology:
             return self._given[name]
         target = ALIASES[name].target if name in ALIASES else name
         if target in self._names.within[Reach.CMB]:
-            values = self._converted()
+            values = self.converted()
             value = values[target] if target in values else self.shared(Cosmology._solved)[target]
             return _as_alias(name, value)
         if target in DEFAULTS:
@@ -210,6 +210,8 @@ class Cosmology:
             return self["ombh2"] / (self["ombh2"] + self["omch2"])
         if target not in parameters.REQUIRED and target in (*GEOMETRY, *LATE):
             return self.shared(_NUMBERS[_reach_of_number(name)])[name]
+        if name in self._supplier.further_numbers:
+            return self._supplier.further_number(self, name)
         if self._emulators.knows(name):
             raise MissingParameterError(f"missing parameter: {target}.", (target,))
         advice = parameters.advice_on(name, (*GEOMETRY, *LATE, *self.nuisances))

@@ -63,7 +63,14 @@ def highest_needed(windows: Mapping[str, Floats], limit: int) -> int:
     return max(2, min(limit, max(int(np.flatnonzero(window.any(axis=0))[-1]) for window in windows.values())))
 
 
-def _up_to(lmax: int, window: Floats) -> Floats:
+def reach_of_request(model: str, options: Mapping[str, Any]) -> Reach:
+    """Return how far all the outputs of a model reach."""
+    if model == "background" and not options.get("growth", True):
+        return Reach.GEOMETRY
+    return Reach.CMB if model in ("cmb", "background") else Reach.MATTER
+
+
+def window_up_to(lmax: int, window: Floats) -> Floats:
     """Return a window with the shape ``(lmax + 1, bands)``."""
     return np.pad(window, ((0, 0), (0, max(0, lmax + 1 - window.shape[1]))))[:, : lmax + 1].T
 
@@ -80,7 +87,7 @@ class _Merged:
         self.__dict__.pop("request", None)
 
     @cached_property
-    def request(self) -> Request:
+    def request(self) -> Any:
         return self._supplier.request(self._model, self._reach, **self._options, **self.axes)
 
     def __call__(self, cosmology: "Cosmology") -> Any:
@@ -88,41 +95,59 @@ class _Merged:
 
 
 class Supplier:
-    """The predictions that likelihoods need, in terms of a subclass's `prepare`."""
+    """The predictions that likelihoods need, in terms of a subclass's `prepare`.
+
+    Attributes
+    ----------
+    requests
+        Every request that has been prepared, whose limits can cut off a posterior. They are kept only if asked for.
+    further_numbers
+        The derived numbers that `background` lacks.
+    """
+
+    further_numbers: tuple[str, ...] = ()
 
     def __init__(self, emulators: Emulators, *, compile_after: int = DIRECT_CALLS_ON_NUMPY) -> None:
         self.emulators, self._compile_after = emulators, compile_after
+        self.requests: list[Request] = []
         self._merged: dict[str, _Merged] = {}
-        self._recent: dict[str, RecentOptions[Request]] = {}
+        self._recent: dict[str, RecentOptions[Any]] = {}
         self._solvers: dict[Any, Prepared] = {}
 
     def prepare(self, model: str, **options: Any) -> Callable[[Mapping[str, Any]], Any]:
         """Return the function of the parameters that a model's emulator would, for the same options."""
         raise NotImplementedError
 
+    def box(self) -> dict[str, tuple[float, float]]:
+        """Return the range of each parameter that the requests so far take."""
+        return self.emulators.box()
+
+    def further_number(self, cosmology: "Cosmology", name: str) -> Array:
+        """Return one of the `further_numbers`."""
+        raise NotImplementedError
+
     def _patient(self, prepared: Prepared) -> Prepared:
         prepared.compile_after = self._compile_after
         return prepared
 
-    def solver(self, background: Any) -> Prepared:
-        """Return the function with which a `background` emulator solves for the stand-ins."""
+    def solved(self, cosmology: "Cosmology", background: Any, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return what a `background` emulator finds for the stand-ins among some of a cosmology's values."""
         if background not in self._solvers:
             self._solvers[background] = self._patient(background.prepare_solver())
-        return self._solvers[background]
+        found: Mapping[str, Any] = self._solvers[background](values)
+        return found
 
-    def request(self, model: str, reach: Reach | None = None, /, **options: Any) -> Request:
+    def request(self, model: str, reach: Reach | None = None, /, **options: Any) -> Any:
         """Fix a model's options. By default its results reach as far as all of its outputs do.
 
         The option ``free`` is the `Request`'s.
         """
-        if reach is None:
-            geometry = model == "background" and not options.get("growth", True)
-            reach = Reach.GEOMETRY if geometry else Reach.CMB if model in ("cmb", "background") else Reach.MATTER
+        reach = reach_of_request(model, options) if reach is None else reach
         self.emulators.use(model, reach)
         free = options.pop("free", ())
         return Request(model, reach, self.prepare(model, **options), free)
 
-    def remembered(self, model: str, reach: Reach | None, options: Mapping[str, Any]) -> Request:
+    def remembered(self, model: str, reach: Reach | None, options: Mapping[str, Any]) -> Any:
         """Return `request`, without preparing recent options again."""
         recent = self._recent.get(key := f"{model}{reach}") or self._recent.setdefault(key, RecentOptions())
         return recent.find(options) or recent.add(options, self.request(model, reach, **options))
@@ -151,7 +176,7 @@ class Supplier:
             found = request(cosmology)
             return namespace_of(*found.values()).array([found[name] for name in windows])
 
-        matrices = [_up_to(lmax, window) for window in windows.values()]
+        matrices = [window_up_to(lmax, window) for window in windows.values()]
         return Folded(spectra, matrices, [np.zeros(matrix.shape[1]) for matrix in matrices])
 
     def background(self, z: Any, *, growth: bool = False) -> Prediction:
@@ -197,25 +222,14 @@ class Supplier:
 
 
 class Emulated(Supplier):
-    """The emulators.
-
-    Attributes
-    ----------
-    requests
-        Every request that has been prepared, whose limits can cut off a posterior. They are kept only if asked for.
-    """
+    """The emulators."""
 
     def __init__(
         self, emulators: Emulators, *, compile_after: int = DIRECT_CALLS_ON_NUMPY, keep_requests: bool = False
     ) -> None:
         super().__init__(emulators, compile_after=compile_after)
-        self.requests: list[Request] = []
         self._keep_requests = keep_requests
         self._windowed: dict[str, int] = {}
-
-    def box(self) -> dict[str, tuple[float, float]]:
-        """Return the range of each parameter that the requests so far take."""
-        return self.emulators.box()
 
     def _kept(self, request: Request) -> Request:
         self.requests += [request] * self._keep_requests
@@ -233,7 +247,7 @@ class Emulated(Supplier):
         """Fold the windows into the emulator's last linear step, so that no spectrum is ever formed."""
         lmax = highest_needed(windows, self.highest_multipole(list(windows)))
         form = self.emulators.use("cmb", Reach.CMB).linear_form(list(windows), lmax)
-        cut = [_up_to(lmax, window) for window in windows.values()]
+        cut = [window_up_to(lmax, window) for window in windows.values()]
         matrices = [matrix @ window for matrix, window in zip(form.matrix, cut, strict=True)]
         offsets = [offset @ window for offset, window in zip(form.offset, cut, strict=True)]
         first = min(int(matrix.any(axis=1).argmax()) for matrix in matrices)

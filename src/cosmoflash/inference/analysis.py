@@ -7,12 +7,13 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
+from cosmoflash.inference.learning.settings import LearnedSolver, Resources
 from cosmoflash.inference.likelihoods import LIKELIHOODS, Joint, Likelihood
 from cosmoflash.inference.likelihoods.base import Name
 from cosmoflash.inference.likelihoods.function import from_address, from_function
 from cosmoflash.inference.posterior import Posterior
 from cosmoflash.inference.priors import Prior, PriorOrValue
-from cosmoflash.inference.sampling.settings import Sampler
+from cosmoflash.inference.sampling.settings import Progress, Sampler
 from cosmoflash.observables.loading import shipped
 from cosmoflash.readers.documents import Section, checked, read_yaml
 from cosmoflash.readers.folder import data_sets
@@ -44,6 +45,7 @@ class Analysis(Section):
     mock: dict[str, float] | None = None
     assume_independent: bool = False
     emulators: dict[str, str] = Field(default_factory=dict)
+    solver: LearnedSolver | None = None
     sampler: Sampler = Sampler()
     plot: list[str] = Field(default_factory=list, max_length=20)
     blind: bool = False
@@ -55,6 +57,11 @@ class Analysis(Section):
             entries = [{name: settings} for name, settings in entries.items()]
         folder = (info.context or {}).get("folder", Path())
         return [likelihood_from(entry, folder) for entry in (entries if isinstance(entries, list) else [entries])]
+
+    @field_validator("solver", mode="before")
+    @classmethod
+    def _by_name(cls, solver: Any) -> Any:
+        return {"name": solver} if isinstance(solver, str) else solver
 
     @field_validator("emulators")
     @classmethod
@@ -78,11 +85,23 @@ class Analysis(Section):
         ]
         return list(dict.fromkeys([*(name for part in parts for name in part.among(parts).data_sets()), *named]))
 
-    def posterior(self) -> Posterior:
-        """Read the data, and return the posterior."""
+    def posterior(self, *, resources: Resources | None = None, progress: Progress = lambda *_: None) -> Posterior:
+        """Read the data, and return the posterior. With a ``solver``, that takes any rounds of runs still to do."""
+        if self.solver:
+            from cosmoflash.inference.learning.learn import learning
+
+            with learning(self, resources or Resources(), progress) as (posterior, _):
+                return posterior
+        if resources and resources != Resources():
+            raise InputError("a scheduler, workers and same-solver have no effect in an analysis without a solver.")
         return Posterior(
             self.joint(), self.parameters, derived_priors=self.derived_priors, emulators=self.emulators, mock=self.mock
         )
+
+    def require_plotted(self, posterior: Posterior) -> None:
+        """Refuse a name under ``plot`` that the chains will not have."""
+        if unknown := [name for name in self.plot if name not in (*posterior.names, *posterior.derived_names)]:
+            raise InputError(f"plot names {', '.join(unknown)}, which is neither sampled nor derived.")
 
     def document(self) -> dict[str, Any]:
         """Return the analysis as YAML data, with absolute paths."""

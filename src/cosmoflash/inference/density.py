@@ -1,5 +1,6 @@
 """A log density as the optimisers and samplers call it: on batches of NumPy rows, in coordinates without bounds."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,6 +49,7 @@ class Density:
         normals: int = 0,
     ) -> None:
         self.space, self.typical, self.size, self._normals = space, typical, len(typical), normals
+        self._power = 1.0
         self.groups: list[NDArray[np.bool_]] = []
         for group in groups:  # samples that share a tracer are one group
             linked = [other for other in self.groups if (other & group).any()]
@@ -56,6 +58,17 @@ class Density:
         self._log_density, detailed = log_density, detailed or (lambda x, normals: (log_density(x, 0.0), ()))
         self._detailed = Batched(lambda row: detailed(row[: self.size], row[self.size :]), self.size + normals)
         self._sloped = Batched(lambda row: jax.value_and_grad(log_density)(row[:-1], row[-1]), self.size + 1)
+
+    def tempered(self, temperature: float) -> "Density":
+        """Return p to the power 1/``temperature``, on the same compiled code. A log-uniform prior stays as it is."""
+        other = copy.copy(self)
+        other._power = 1 / temperature
+        return other
+
+    def _powered(self, values: Floats, x: Floats) -> Floats:
+        if self._power == 1:
+            return values
+        return np.asarray(self._power * values + (self._power - 1) * np.log(x[:, self.space.logarithmic]).sum(axis=1))
 
     def start_compiling(self) -> None:
         """Compile both functions at once, on other threads."""
@@ -71,7 +84,7 @@ class Density:
         """Return ln p and the details at rows of x. Without ``rng`` the normals are zero."""
         shape = len(x), self._normals
         values, details = self._detailed(np.c_[x, rng.normal(size=shape) if rng else np.zeros(shape)])
-        return np.where(np.isnan(values), -np.inf, values), details
+        return self._powered(np.where(np.isnan(values), -np.inf, values), x), details
 
     def values(self, u: Floats, softness: Floats) -> Floats:
         """Return the log density of rows of the coordinates of `Space`."""
@@ -82,7 +95,9 @@ class Density:
         """Return ln p and its gradient at rows of x. Where either is not finite, they are −inf and zero."""
         values, gradient = self._sloped(np.c_[x, np.full(len(x), float(profiled))])
         usable = np.isfinite(values) & np.isfinite(gradient).all(axis=1)
-        return np.where(usable, values, -np.inf), np.where(usable[:, None], gradient, 0)
+        if self._power != 1:
+            gradient = self._power * gradient + (self._power - 1) / np.where(self.space.logarithmic, x, np.inf)
+        return self._powered(np.where(usable, values, -np.inf), x), np.where(usable[:, None], gradient, 0)
 
     def slopes(
         self, u: Floats, softness: Floats, *, jacobian: bool = True, profiled: bool = False

@@ -9,6 +9,7 @@ from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
 from cosmoflash.inference.analysis import Analysis
 from cosmoflash.inference.fisher_forecast import forecast
+from cosmoflash.inference.learning.settings import Resources
 from cosmoflash.inference.posterior import Posterior
 from cosmoflash.inference.results import plots
 from cosmoflash.inference.results.chains import Chains
@@ -39,15 +40,19 @@ def fit(
     *,
     overwrite: bool = False,
     fisher: bool = False,
+    resources: Resources | None = None,
     progress: Progress = lambda *_: None,
 ) -> Chains:
     """Sample, and write the chains, ``summary.json`` and the plots. A run that was cut short resumes.
 
     With ``fisher``, the chains are those of `cosmoflash.inference.forecast`.
     """
-    posterior, resolved = analysis.posterior(), yaml_text(analysis.document())
-    if unknown := [name for name in analysis.plot if name not in (*posterior.names, *posterior.derived_names)]:
-        raise InputError(f"plot names {', '.join(unknown)}, which is neither sampled nor derived.")
+    resolved = yaml_text(analysis.document())
+    if analysis.solver and Path(folder).exists():  # before any run is spent
+        with fit_folder(folder) as results:
+            require_room_for_chains(results, ANALYSIS, *PLOTS, overwrite=overwrite)
+    posterior = analysis.posterior(resources=resources, progress=progress)
+    analysis.require_plotted(posterior)
     with fit_folder(folder) as results:
         require_room_for_chains(results, ANALYSIS, *PLOTS, overwrite=overwrite)
         read_state(checkpoint := results.path / STATE)

@@ -106,11 +106,14 @@ def _sharpened(density: Density, modes: Modes) -> Modes:
     return _merged(slopes, _none(density.size, softness), *summits[:2])[0]
 
 
-def search(density: Density, seed: int = 0) -> Modes:
-    """Climb from waves of points all over the prior, until one wave adds little to what the others found."""
+def search(density: Density, seed: int = 0, *, quick: bool = False) -> Modes:
+    """Climb from waves of points all over the prior, until one wave adds little to what the others found.
+
+    A ``quick`` search has small waves.
+    """
     density.start_compiling()
     rng, softness = np.random.default_rng([seed, 1]), np.full(density.size, _SOFTNESS * UNIT_SPREAD)
-    slopes, wave = partial(density.slopes, softness=softness), int(np.clip(_WORK / density.cost / density.size, *_WAVE))
+    slopes, wave = partial(density.slopes, softness=softness), int(np.clip(_WORK * (not quick) / density.cost / density.size, *_WAVE))
     starts = np.vstack([_near_typical(density, softness, rng), _starts(density, softness, wave - 1, rng)])
     if not len(starts):
         raise NowhereError("the posterior is zero wherever it was tried; check the priors against one another.")

@@ -28,10 +28,10 @@ class BestFit(NamedTuple):
     log_posterior: float
 
 
-def modes_of(posterior: Posterior, seed: int = 0) -> Modes:
+def modes_of(posterior: Posterior, seed: int = 0, *, quick: bool = False) -> Modes:
     """Return a posterior's modes, or say why an emulator refuses all of its prior."""
     try:
-        return search(posterior.density, seed)
+        return search(posterior.density, seed, quick=quick)
     except NowhereError:
         with jax.enable_x64(True):  # outside jit, an emulator gives its reason
             posterior.term.log_likelihood(posterior.cosmology(posterior.typical()))

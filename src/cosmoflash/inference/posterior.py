@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -20,11 +20,11 @@ from cosmoflash.core.tracing import JAX
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.emulators import FEEDBACK_NOTE, Emulators
 from cosmoflash.cosmology.late_distances import LateDistances
-from cosmoflash.cosmology.suppliers import Emulated
+from cosmoflash.cosmology.suppliers import Emulated, Supplier
 from cosmoflash.inference.density import Density, refused_as_impossible
-from cosmoflash.inference.late_model import late_model
+from cosmoflash.inference.late_model import LateModel, late_model
 from cosmoflash.inference.likelihoods.base import Joint, Priors
-from cosmoflash.inference.likelihoods.mock import mocked
+from cosmoflash.inference.likelihoods.mock import mock_supplier, mocked
 from cosmoflash.inference.needs import Needs, traced_needs
 from cosmoflash.inference.priors import Prior, Space
 from cosmoflash.inference.ties import untied
@@ -92,13 +92,15 @@ class Posterior(TwoPrecisions):
         self.likelihood = Joint.of(*[likelihood] * (likelihood is not None))
         self.mock: dict[str, float] = {}
         if mock is not None:
-            self.likelihood, self.mock = mocked(self.likelihood, mock, parameters, emulators)
+            supplier = mock_supplier(self.likelihood, mock, parameters, emulators)
+            self.likelihood, self.mock = mocked(self.likelihood, mock, parameters, supplier)
         set_by = table.targets_of(parameters)
         defaults = {name: prior for name, prior in self.likelihood.priors().items() if name not in set_by}
-        self.late = None if emulators else late_model(self.likelihood, parameters, self.derived_priors)
+        self.late, self.supplier = self._model(emulators, parameters)
+        self.emulators = self.supplier.emulators
         defaults |= self.late.defaults if self.late else {}
         given, self.ties = untied(parameters, defaults)
-        needs = self._bind(emulators, defaults | given)
+        needs = self._bind(defaults | given)
         self._require_effects(parameters, needs.read)
         self.box = self.supplier.box()
         self.unstated = self._unstated({target_of(name) for name in (*defaults, *parameters)}, needs.missing)
@@ -135,11 +137,13 @@ class Posterior(TwoPrecisions):
     def _cosmological(self, named: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in named.items() if self.emulators.knows(name)}
 
-    def _bind(self, sources: Mapping[str, Any] | None, stated: Priors) -> Needs:
+    def _model(self, sources: Mapping[str, Any] | None, stated: Collection[str]) -> tuple[LateModel | None, Supplier]:
+        late = None if sources else late_model(self.likelihood, stated, self.derived_priors)
+        kind = LateDistances if late and not late.growth else Emulated
+        return late, kind(Emulators(sources), compile_after=_CALLS_ON_NUMPY, keep_requests=True)
+
+    def _bind(self, stated: Priors) -> Needs:
         """Tie the likelihoods to the emulators, on one background, and return what users' functions read."""
-        self.emulators = Emulators(sources)
-        kind = LateDistances if self.late and not self.late.growth else Emulated
-        self.supplier = kind(self.emulators, compile_after=_CALLS_ON_NUMPY, keep_requests=True)
         self.term = self.likelihood.bind(self.supplier)
         fixed, varied = _split(stated)
         needs = traced_needs(self.term, self.supplier, fixed, [*varied, *self.ties])
@@ -215,6 +219,14 @@ class Posterior(TwoPrecisions):
         priors = {name: prior.document() for name, prior in sampled.items()} | self.fixed | self.ties
         return priors | {f"derived {name}": prior.document() for name, prior in self.derived_priors.items()}
 
+    def facts(self) -> dict[str, Any]:
+        """Return what a summary says about where the data and the predictions came from."""
+        return {"mock": self.mock} if self.mock else {}
+
+    def problems(self, samples: Mapping[str, Floats]) -> list[str]:
+        """Return any reason not to trust the predictions at some draws, other than the emulators' box."""
+        return []
+
     def range_of(self, name: str) -> tuple[float, float]:
         """Return the emulators' range of a parameter that they take directly, under any alias."""
         if name in self.box:
@@ -234,12 +246,16 @@ class Posterior(TwoPrecisions):
             typical = prior.normal[0] if prior.normal else sum(prior.bounds) / 2
             raise InputError(
                 f"the prior on {name}, {prior}, lies outside the emulators' range [{low:g}, {high:g}]. "
-                f"{table.hint(name, typical)}".strip()
+                f"{table.hint(name, typical) or 'An analysis with `solver: camb` can go beyond it.'}"
             )
         cut = prior.within(low, high) if math.isfinite(low) else prior
         if not cut.normal and not np.isfinite(cut.bounds).all():
             raise InputError(f"the uniform prior on {name} needs two finite bounds.")
         return cut
+
+    def _is_modelled(self, name: str) -> bool:
+        """Return whether a parameter stays where the predictions hold, wherever its prior lets it go."""
+        return name in self.box
 
     def _derivable(self, everything: Priors) -> list[str]:
         """Return the `DERIVED` that the parameters determine, wherever the priors let them go."""
@@ -253,7 +269,7 @@ class Posterior(TwoPrecisions):
             return []
         late = {"logA", "ns"} <= targets.keys() and emulators.background_gives("sigma8")
         late &= all(
-            name in self.box or name not in self.asked
+            self._is_modelled(name) or name not in self.asked
             for name in (targets.get("logA"), targets.get("ns"))
             if name in table.TABLE
         )

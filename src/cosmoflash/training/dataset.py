@@ -174,25 +174,31 @@ class Dataset:
             query = "SELECT slow, failure FROM runs WHERE failure IS NOT NULL ORDER BY region, held_out, number"
             return [(json.loads(str(slow)), str(failure)) for slow, failure in connection.execute(query)]
 
-    def table(self, *, held_out: bool = False) -> Table:
-        """Return the successful training runs, or the held-out ones."""
+    def regions(self) -> dict[str, int]:
+        """Return how many successful training runs each region has."""
+        with self._connect() as connection:
+            query = "SELECT region, COUNT(*) FROM runs WHERE held_out = 0 AND failure IS NULL GROUP BY region"
+            return dict(connection.execute(query))
+
+    def table(self, *, held_out: bool = False, region: str | None = None) -> Table:
+        """Return the successful training runs, or the held-out ones, of one region or of all."""
         query = (
             "SELECT region, slow, arrays, crc32 FROM runs "
-            "WHERE held_out = ? AND failure IS NULL ORDER BY region, number"
+            "WHERE held_out = ? AND region = COALESCE(?, region) AND failure IS NULL ORDER BY region, number"
         )
         parameters: dict[str, list[Any]] = {}
         outputs: dict[str, list[Any]] = {}
         grids: Columns = {}
         regions, sizes = [], []
         with self._connect() as connection:
-            for region, slow, blob, checksum in connection.execute(query, (held_out,)):
+            for own, slow, blob, checksum in connection.execute(query, (held_out, region)):
                 if not isinstance(blob, bytes) or zlib.crc32(blob, zlib.crc32(str(slow).encode())) != checksum:
                     raise InputError(f"{self.file} is damaged: a run's checksum does not match.")
                 arrays = load(blob)
                 for name in arrays.keys() & GRIDS:
                     if not np.array_equal(grids.setdefault(name, arrays[name]), arrays.pop(name)):
                         raise InputError(f"the axis {name!r} differs between the runs in {self.folder}.")
-                regions.append(region)
+                regions.append(own)
                 sizes.append(len(next(iter(arrays.values()))))
                 for name, value in json.loads(slow).items():
                     parameters.setdefault(name, []).append(np.full(sizes[-1], value))

@@ -59,9 +59,9 @@ class Results(NamedTuple):
     seconds: float
 
 
-def job_of(solver: Any, token: str = "") -> Job:
-    """Return what a worker needs to run a solver."""
-    paths = [str(Path.cwd()), *filter(None, sys.path)]
+def job_of(solver: Any, token: str = "", folder: str = "") -> Job:
+    """Return what a worker needs to run a solver, whose module may lie in ``folder``, or else in the working one."""
+    paths = [str(Path(folder).absolute()), *filter(None, sys.path)]
     return Job(solver.name, solver.settings, solver.timeout, solver.memory, paths, token)
 
 

@@ -1,6 +1,6 @@
 """Noise-free data in place of the measured ones, for forecasts and for tests of a pipeline."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -67,18 +67,24 @@ def _filled(likelihood: Joint, mock: Mapping[str, float], parameters: Mapping[st
     return {name: value for name, value in tied.items() if value is not None} | point
 
 
-def mocked(
+def mock_supplier(
     likelihood: Joint, mock: Mapping[str, float], parameters: Mapping[str, Any], emulators: Mapping[str, Any] | None
+) -> Supplier:
+    """Return the emulators, or the distances alone where those are all that the mock needs."""
+    measured = likelihood.late_parameters()
+    late = measured is not None and "sigma8" not in measured and LateDistances.takes({**parameters, **mock})
+    return (LateDistances if late and not emulators else Emulated)(Emulators(emulators))
+
+
+def mocked(
+    likelihood: Joint,
+    mock: Mapping[str, float],
+    parameters: Mapping[str, Any],
+    supplier: Supplier,
+    cosmology_at: Callable[[Mapping[str, float]], Cosmology] | None = None,
 ) -> tuple[Joint, dict[str, float]]:
     """Return the likelihood of noise-free data at a point, and the whole of that point."""
-    measured = likelihood.late_parameters()
-    late = (
-        measured is not None
-        and "sigma8" not in measured
-        and not emulators
-        and LateDistances.takes({**parameters, **mock})
-    )
-    supplier = (LateDistances if late else Emulated)(Emulators(emulators))
+    late = isinstance(supplier, LateDistances)
     terms = likelihood.bind(supplier).members
     supplier.emulators.settle_neutrinos()
     nuisances = [*likelihood.priors(), *likelihood.marginalised_priors(), *parameters, *["rdrag"] * late]
@@ -86,7 +92,7 @@ def mocked(
         if name not in nuisances and not supplier.emulators.knows(name):
             raise InputError(f"mock has {name!r}, which nothing reads. {table.advice_on(name, nuisances)}".strip())
     point = _filled(likelihood, mock, parameters)
-    cosmology, members = Cosmology.of_point(point, supplier), []
+    cosmology, members = cosmology_at(point) if cosmology_at else Cosmology.of_point(point, supplier), []
     for member, term in zip(likelihood.forms, terms.values(), strict=True):
         if term.data is None:
             raise InputError(f"mock cannot replace the data of {member.title}, which keeps them to itself.")

@@ -78,9 +78,10 @@ def _limited(posterior: Posterior, chains: Chains) -> Iterator[tuple[str, Floats
     vectors = np.stack([chains[name].ravel()[rows] for name in posterior.names], axis=1)
     cosmologies = [posterior.cosmology(x) for x in vectors]
     solved_for = {target_of(name) for name in posterior.names if is_stand_in(name) and posterior.emulators.uses}
-    for name in posterior.box.keys() & {*chains.samples, *solved_for} - direct:
+    boxed = {name for name in posterior.box if np.isfinite(posterior.range_of(name)).all()}
+    for name in boxed & {*chains.samples, *solved_for} - direct:
         values = chains[name].ravel() if name in chains.samples else np.array([one[name] for one in cosmologies])
-        yield name, values, posterior.box[name], posterior.derived_priors.get(name)
+        yield name, values, posterior.range_of(name), posterior.derived_priors.get(name)
     for request in list(posterior.supplier.requests):
         prepared = request.function
         assert isinstance(prepared, Prepared)
@@ -111,6 +112,6 @@ def cuts(posterior: Posterior, chains: Chains) -> list[str]:
                 remedy = f"state a prior on {name}" if name in posterior.unstated else "narrow the prior on purpose"
                 found[name, sign] = (
                     f"the emulators' limit {name} = {face:g} cuts off about {share:.0%} of the posterior; "
-                    f"{remedy}, or train a wider emulator"
+                    f"{remedy}, or add `solver: camb` to the analysis, which goes beyond the box"
                 )
     return list(found.values())

@@ -46,7 +46,7 @@ def facts_at(posterior: Posterior, best: dict[str, float]) -> dict[str, Any]:
         "correlations": {title: term.data.correlation for title, term in members.items() if term.data},
         "notes": posterior.notes,
         "priors": posterior.priors_in_use(),
-    } | ({"mock": posterior.mock} if posterior.mock else {})
+    } | posterior.facts()
 
 
 def chains_of(posterior: Posterior, x: Floats, facts: dict[str, Any]) -> Chains:

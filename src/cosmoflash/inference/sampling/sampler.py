@@ -76,6 +76,13 @@ def _integral(density: Density) -> evidence.Estimate:
     return value, error if drawn.facts["converged"] else max(error, 1.0)
 
 
+def rough_draws(density: Density, modes: Modes, seed: int) -> Floats:
+    """Return rows of parameters from a short run, whose convergence is not checked."""
+    settings = Sampler(seed=seed, warmup=50, draws=200)
+    drawn = _run("hmc-jumps", density, modes, settings, _checkpoint(density, modes, (), None, restart=True), _silent)
+    return np.asarray(density.space.constrain(NUMPY, np.vstack(drawn.position), modes.softness)[0])
+
+
 def _silent(stage: str, done: int, total: int) -> None:
     """Show no progress."""
 
@@ -157,5 +164,5 @@ def sample(
         chains.facts.update(_evidence(posterior, modes, drawn, sampler.seed))
         if not (error := chains.facts["log_evidence_error"]) < _WORST_EVIDENCE:
             problems.append(f"ln Z is uncertain by {error:.2g}; use the method nested")
-    chains.facts["problems"] = problems + diagnostics.cuts(posterior, chains)
+    chains.facts["problems"] = problems + diagnostics.cuts(posterior, chains) + posterior.problems(chains.samples)
     return chains

@@ -21,6 +21,8 @@ SOLVERS = {
     "camb-cmb": "camb:cmb",
     "camb-matter": "camb:matter",
     "camb-background": "camb:background",
+    "camb": "camb:whole",
+    "class": "classy:whole",
     "class-cmb": "classy:cmb",
     "class-matter": "classy:matter",
     "velocileptors-rsd": "velocileptors:rsd_tables",
@@ -63,6 +65,8 @@ def find_solver(name: str) -> Solve:
         module, function = SOLVERS[name].split(":")
         with needs_extra("train"):
             solver: Solve = getattr(importlib.import_module(f"{__name__}.{module}"), function)
+        if function == "whole":
+            return _adapted(solver)
         return solver if module in ("camb", "classy", "cobaya", "aemulus") else _one_row(solver)
     module, _, function = name.partition(":")
     if not module or not function:

@@ -14,12 +14,15 @@ from cosmoflash.core.portable import Floats
 from cosmoflash.cosmology.camb_settings import non_linear_versions
 from cosmoflash.observables.matter import CURVED_FROM
 from cosmoflash.parameters import FEEDBACK, NEUTRINO_COUNT
+from cosmoflash.training.solvers import grids
 from cosmoflash.training.solvers.grids import cmb_multipoles, matter_wavenumbers
 
 _PRIMORDIAL = ("logA", "ns", "nrun", "nrunrun")
 _HALO_MODEL = ("HMCode_logT_AGN", "HMCode_A_baryon", "HMCode_eta_baryon")
 _TENSORS = {"max_l_tensor": 3000, "max_eta_k_tensor": 6000}
 _DERIVATIVE_STEP = 0.01  # in ln a
+_WHOLE = {"lmax": 13000, "lens_potential_accuracy": 8, "lens_output_margin": 3000, "kmax": 35, "lAccuracyBoost": 1.5}
+_WHOLE_LMAX = 10_000
 
 
 def camb_parameters(point: Mapping[str, float], **settings: Any) -> camb.CAMBparams:
@@ -56,7 +59,11 @@ def cmb(
     if fast:
         raise InputError(f"{', '.join(fast)} cannot be fast for CMB spectra, whose lensing needs a run of its own.")
     ell = cmb_multipoles(min(settings["lmax"], output_lmax or settings["lmax"]))
-    results = camb.get_results(camb_parameters(slow, **settings))
+    spectra = _spectra(camb.get_results(camb_parameters(slow, **settings)), ell, parts)
+    return {name: spectrum[None] for name, spectrum in spectra.items()} | {"ell": ell.astype(float)}
+
+
+def _spectra(results: camb.CAMBdata, ell: Any, parts: bool = False) -> dict[str, Floats]:
     tables = {"": results.get_total_cls(ell[-1], CMB_unit="muK")}
     if parts:
         tables["unlensed_"] = results.get_unlensed_scalar_cls(ell[-1], CMB_unit="muK")
@@ -71,7 +78,7 @@ def cmb(
     }
     spectra["pp"] = results.get_lens_potential_cls(ell[-1])[ell, 0]
     spectra.pop("unlensed_bb", None)
-    return {name: spectrum[None] for name, spectrum in spectra.items()} | {"ell": ell.astype(float)}
+    return spectra
 
 
 class Transfers:
@@ -177,6 +184,25 @@ def matter(
     return spectra | {"k": k}
 
 
+def _numbers(results: camb.CAMBdata) -> dict[str, float]:
+    numbers = {
+        name: value / (100 if name.startswith("theta") else 1) for name, value in results.get_derived_params().items()
+    }
+    numbers["hrdrag"] = results.Params.h * numbers["rdrag"]
+    return numbers | {"cosmomc_theta": results.cosmomc_theta(), "YHe": results.Params.YHe}
+
+
+def _distances(results: camb.CAMBdata, z: Floats) -> dict[str, Floats]:
+    across = results.angular_diameter_distance(z) * (1 + z)
+    return {
+        "hubble": results.hubble_parameter(z),
+        "comoving_distance": results.comoving_radial_distance(z),
+        "transverse_distance": across,
+        "angular_diameter_distance": across / (1 + z),
+        "luminosity_distance": across * (1 + z),
+    }
+
+
 def background(
     slow: Mapping[str, float], fast: Mapping[str, Floats], *, growth: bool = True, **settings: Any
 ) -> dict[str, Floats]:
@@ -184,24 +210,51 @@ def background(
     point, z, groups = _rows(slow, fast)
     transfers = Transfers(point, stencil(z), **settings) if growth else None
     results = transfers.results if transfers else camb.get_background(camb_parameters(point, **settings))
-    numbers = {
-        name: value / (100 if name.startswith("theta") else 1) for name, value in results.get_derived_params().items()
-    }
-    numbers |= {"cosmomc_theta": results.cosmomc_theta(), "YHe": results.Params.YHe}
-    numbers["hrdrag"] = results.Params.h * numbers["rdrag"]
+    numbers = _numbers(results)
     if "tau" in point:
         numbers["zrei"] = camb.get_zre_from_tau(camb_parameters(point, **settings), point["tau"])
-    across = results.angular_diameter_distance(z) * (1 + z)
-    outputs = {name: np.full(len(z), value) for name, value in numbers.items()} | {
-        "hubble": results.hubble_parameter(z),
-        "comoving_distance": results.comoving_radial_distance(z),
-        "transverse_distance": across,
-        "angular_diameter_distance": across / (1 + z),
-        "luminosity_distance": across * (1 + z),
-    }
+    outputs = {name: np.full(len(z), value) for name, value in numbers.items()} | _distances(results, z)
     if transfers is None:
         return outputs
     for changes, rows in groups:
         for name, values in transfers.growth(changes, z[rows]).items():
             outputs.setdefault(name, np.empty(len(z)))[rows] = values
     return outputs
+
+
+def whole_input(point: Mapping[str, float], **settings: Any) -> camb.CAMBparams:
+    """Return CAMB's input for `whole_run`, at the accuracy of the shipped emulators' own runs."""
+    return camb_parameters(point, redshifts=grids.GROWTH_REDSHIFTS[::-1], **_WHOLE | settings)
+
+
+def _power(results: camb.CAMBdata, field: str, k: Floats, *, nonlinear: bool) -> Floats:
+    """Return P(k), which goes on as a power law beyond CAMB's last k, and with curvature below `CURVED_FROM`."""
+    camb_k, _, power = results.get_linear_matter_power_spectrum(field, field, nonlinear=nonlinear)
+    spline = CubicSpline(np.log(camb_k), np.log(power), axis=1)
+    inside = np.log(np.clip(k, CURVED_FROM if results.Params.omk else 0, camb_k[-1]))
+    return np.asarray(np.exp(spline(inside) + spline(inside, 1) * (np.log(k) - inside)))
+
+
+def whole_run(settings: camb.CAMBparams) -> dict[str, Any]:
+    """Return the spectra, distances, growth and derived numbers of one CAMB run, from a `whole_input`."""
+    results, k = camb.get_results(settings), matter_wavenumbers(50)
+    ell = cmb_multipoles(min(_WHOLE_LMAX, results.get_total_cls().shape[0] - 1))
+    run: dict[str, Any] = {"ell": ell, "k": k, "z": grids.DISTANCE_REDSHIFTS, "z_growth": grids.GROWTH_REDSHIFTS}
+    run |= _spectra(results, ell) | _numbers(results) | _distances(results, run["z"])
+    found, cold = results.Params, results.get_sigmaR(8.0, var1="delta_nonu", var2="delta_nonu")[::-1]
+    run |= {"omnuh2": found.omnuh2, "omegam": found.omegam, "omega_de": results.omega_de, "zrei": found.get_zrei()}
+    run |= {"chistar": results.comoving_radial_distance(run["zstar"])}
+    run |= {"sigma8_z": results.get_sigma8()[::-1], "fsigma8": results.get_fsigma8()[::-1]}
+    run |= {"sigma8_cb": cold, "growth_rate": grids.growth_rate(cold)}
+    run["linear"] = _power(results, "delta_tot", k, nonlinear=False)
+    run["linear_cb"] = _power(results, "delta_nonu", k, nonlinear=False)
+    found.NonLinear = camb.model.NonLinear_both
+    for kind, version in non_linear_versions({"halofit_version": found.NonLinearModel.halofit_version}, ()).items():
+        found.NonLinearModel.halofit_version = version
+        run[kind] = _power(results, "delta_tot", k, nonlinear=True)
+    return run
+
+
+def whole(point: Mapping[str, float], **settings: Any) -> dict[str, Any]:
+    """Return every observable of one cosmology."""
+    return whole_run(whole_input(point, **settings))

@@ -1,9 +1,20 @@
-"""The multipoles and wavenumbers that a data set keeps."""
+"""The multipoles, wavenumbers and redshifts that a data set keeps."""
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.interpolate import make_interp_spline
 
 from cosmoflash.core.portable import Floats
+
+DISTANCE_REDSHIFTS = np.expm1(np.r_[np.linspace(0, 2, 40, endpoint=False), np.linspace(2, np.log(1151), 43)])
+GROWTH_REDSHIFTS = np.expm1(np.log(7) * np.linspace(0, 1, 24))
+"""Those of a whole run, which holds every observable."""
+
+
+def growth_rate(sigma8_cb: Floats) -> Floats:
+    """Return d ln σ8,cb / d ln a at the first of the `GROWTH_REDSHIFTS`."""
+    log_a = np.log1p(GROWTH_REDSHIFTS[: len(sigma8_cb)])
+    return np.asarray(-make_interp_spline(log_a, np.log(sigma8_cb), k=4)(log_a, 1))
 
 
 def cmb_multipoles(lmax: int) -> NDArray[np.int64]:

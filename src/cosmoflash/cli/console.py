@@ -60,7 +60,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        print("  ".join(map(str.ljust, row, widths, strict=True)).rstrip())
 
 
 def print_accuracy(accuracy: dict[str, Any]) -> None:

@@ -9,7 +9,16 @@ from typing import Annotated, Any
 
 import typer
 
-from cosmoflash.cli.console import Overwrite, SameSolver, Scheduler, Workers, cluster, finish, print_table, progress_bars
+from cosmoflash.cli.console import (
+    Overwrite,
+    SameSolver,
+    Scheduler,
+    Workers,
+    cluster,
+    finish,
+    print_table,
+    progress_bars,
+)
 from cosmoflash.core.errors import InputError, MissingDataError, needs_extra
 from cosmoflash.readers.folder import data_folder, data_sets
 
@@ -145,13 +154,14 @@ def check(
     points: Annotated[int, typer.Option(help="How many of the chain's points to rerun.")] = 50,
     tolerance: Annotated[float, typer.Option(help="The largest shift, in σ, that passes.")] = 0.1,
     workers: Workers = None,
+    same_solver: SameSolver = False,
 ) -> None:
     """Rerun the exact codes at points of a chain, and report how far the emulators moved the result."""
     with needs_extra("all"):
         from cosmoflash.inference.check import check as run
 
     with progress_bars() as show:
-        report = run(folder, points=points, workers=workers, progress=lambda done, total: show("points", done, total))
+        report = run(folder, points=points, workers=workers, same_solver=same_solver, progress=partial(show, "points"))
     shifts, weights = report["parameters"], report["weights"]
     _print_shifts(report)
     print(

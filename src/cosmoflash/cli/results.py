@@ -43,7 +43,7 @@ class Prediction(NamedTuple):
     outputs: dict[str, Floats]
 
     @classmethod
-    def of(cls, result: Any, options: Mapping[str, Any], rows: int | None) -> "Prediction":
+    def of(cls, result: Any, options: Mapping[str, Any], rows: int | None) -> Prediction:
         """Name the axes of an emulator's result."""
         axes = ({} if rows is None else {"row": np.arange(rows)}) | {
             name: options[name] for name in ("z", "k") if np.ndim(options.get(name, 0))

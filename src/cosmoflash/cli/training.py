@@ -2,7 +2,6 @@
 
 import sys
 from collections import Counter
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,9 +11,9 @@ from cosmoflash.cli.console import (
     Overwrite,
     SameSolver,
     Scheduler,
-    cluster,
     Workers,
     assignments,
+    cluster,
     finish,
     number,
     print_accuracy,

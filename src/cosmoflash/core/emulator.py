@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from cosmoflash.core.prepared import Prepared
 _REMEMBERED_OPTIONS = 16
 DIRECT_CALLS_ON_NUMPY = 256
 """How many points direct calls run on NumPy, before compiled code is worth its start-up time."""
-T = TypeVar("T")
 _PLAIN = frozenset({int, float, str, bool, type(None)})
 
 
@@ -36,7 +35,7 @@ def _frozen(option: Any) -> Any:
     return object()  # equal to nothing, so such an option is prepared afresh
 
 
-class RecentOptions(Generic[T]):
+class RecentOptions[T]:
     """What was prepared for the last few sets of options, newest first."""
 
     def __init__(self) -> None:

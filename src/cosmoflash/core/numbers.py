@@ -45,7 +45,7 @@ def as_real(name: str, value: Any, unit: str = "") -> Floats:
         raise InputError(f"{name} has the unit {value.units}; give a plain number{f' in {unit}' * bool(unit)}.")
     try:
         array = np.asarray(value)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InputError(f"{name} must be a number or a regular array of numbers.") from None
     if array.dtype.kind not in "fiu" or (hasattr(value, "mask") and np.ma.is_masked(value)):
         raise InputError(f"{name} must be a real number or an array of them, not {value!r:.60}.")

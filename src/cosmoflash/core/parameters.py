@@ -102,7 +102,7 @@ class Signature:
     solver: Callable[[frozenset[str]], Any] | None = None
     hint: Callable[[str, float | None], str] = lambda name, value: ""
 
-    def with_only(self, slot: Parameter) -> "Signature":
+    def with_only(self, slot: Parameter) -> Signature:
         """Return the signature of one of its parameters alone."""
         return Signature((replace(slot, optional=False),), aliases=self.aliases, hint=self.hint)
 

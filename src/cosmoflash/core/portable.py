@@ -6,7 +6,7 @@ Marking a function imports nothing, so a one-off prediction does not pay for Num
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,19 +17,18 @@ Array = Any
 """A NumPy array, a JAX array or a tracer."""
 Floats = NDArray[Any]
 """A NumPy array of real numbers: float64, or float32 for stored weights."""
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 JITABLE: list[Callable[..., Any]] = []
 ELEMENTWISE: list[Callable[..., Any]] = []
 
 
-def jitable(function: Function) -> Function:
+def jitable[Function: Callable[..., Any]](function: Function) -> Function:
     """Let compiled code call ``function``."""
     JITABLE.append(function)
     return function
 
 
-def elementwise(function: Function) -> Function:
+def elementwise[Function: Callable[..., Any]](function: Function) -> Function:
     """Let compiled code call ``function`` as one vectorised loop.
 
     Its arguments after ``xp`` are numbers or arrays of one size, and the first of them sets the result's shape.

@@ -40,7 +40,7 @@ class Prepared(TwoPrecisions):
         """Return the prediction. Array values broadcast to leading batch axes."""
         try:
             route, values = self._routes[tuple(parameters)], parameters.values()
-        except (KeyError, TypeError, AttributeError):
+        except KeyError, TypeError, AttributeError:
             route = None
         if (
             route
@@ -55,7 +55,7 @@ class Prepared(TwoPrecisions):
         """Pickle as the call that made this."""
         return self.origin
 
-    def then(self, step: Callable[[Array], Any], result_size: int = 0) -> "Prepared":
+    def then(self, step: Callable[[Array], Any], result_size: int = 0) -> Prepared:
         """Return a function that passes this one's result through ``step``, on NumPy or on JAX."""
         return Prepared(
             self.signature, self.program, lambda values, absent: step(self.finish(values, absent)), result_size

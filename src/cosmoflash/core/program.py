@@ -27,7 +27,7 @@ class Program:
     forward: Forward
     weights: Any
     limits: tuple[Limit, ...] = ()
-    when_given: Mapping[str, "Program"] = field(default_factory=dict)
+    when_given: Mapping[str, Program] = field(default_factory=dict)
 
     def interpret(self, theta: Floats) -> Floats:
         """Run on NumPy, and raise if a limit is broken."""

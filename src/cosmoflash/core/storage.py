@@ -69,5 +69,5 @@ def read(path: PathLike) -> Contents:
         raise InputError(f"{path} is damaged: its checksum does not match.")
     try:
         return Contents(dict(json.loads(text)), tensors, int(metadata["cosmoflash_format"]))
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         raise InputError(f"{path} is damaged: its description cannot be read.") from None

@@ -114,7 +114,7 @@ class Cosmology:
             _register_with_jax()
 
     @classmethod
-    def of_point(cls, point: Values, supplier: Supplier) -> "Cosmology":
+    def of_point(cls, point: Values, supplier: Supplier) -> Cosmology:
         """Return the cosmology of a mapping in which every name that is not cosmological is a nuisance parameter."""
         values = {name: value for name, value in point.items() if supplier.emulators.knows(name)}
         return cls(values, emulators=supplier, nuisances={name: point[name] for name in point if name not in values})

@@ -35,12 +35,12 @@ class Request(NamedTuple):
     function: Callable[[Mapping[str, Any]], Any]
     free: tuple[tuple[str, str], ...] = ()
 
-    def inputs(self, cosmology: "Cosmology") -> dict[str, Any]:
+    def inputs(self, cosmology: Cosmology) -> dict[str, Any]:
         """Return what ``function`` takes from a cosmology."""
         inputs = cosmology.inputs(self.model, self.reach)
         return inputs | {name: cosmology[nuisance] for name, nuisance in self.free} if self.free else inputs
 
-    def __call__(self, cosmology: "Cosmology", tracer: Mapping[str, Any] | None = None) -> Any:
+    def __call__(self, cosmology: Cosmology, tracer: Mapping[str, Any] | None = None) -> Any:
         """Return the model's result, for a galaxy model with the ``tracer``'s parameters."""
         inputs = self.inputs(cosmology)
         return self.function({**inputs, **tracer} if tracer else inputs)
@@ -78,7 +78,7 @@ def window_up_to(lmax: int, window: Floats) -> Floats:
 class _Merged:
     """Requests that differ only in their z and k, which one call serves. Compilation and gradients cost by the call."""
 
-    def __init__(self, supplier: "Supplier", model: str, reach: Reach, options: Mapping[str, Any]) -> None:
+    def __init__(self, supplier: Supplier, model: str, reach: Reach, options: Mapping[str, Any]) -> None:
         self._supplier, self._model, self._reach, self._options = supplier, model, reach, options
         self.axes: dict[str, Floats] = {}
 
@@ -90,7 +90,7 @@ class _Merged:
     def request(self) -> Any:
         return self._supplier.request(self._model, self._reach, **self._options, **self.axes)
 
-    def __call__(self, cosmology: "Cosmology") -> Any:
+    def __call__(self, cosmology: Cosmology) -> Any:
         return self.request(cosmology)
 
 
@@ -122,7 +122,7 @@ class Supplier:
         """Return the range of each parameter that the requests so far take."""
         return self.emulators.box()
 
-    def further_number(self, cosmology: "Cosmology", name: str) -> Array:
+    def further_number(self, cosmology: Cosmology, name: str) -> Array:
         """Return one of the `further_numbers`."""
         raise NotImplementedError
 
@@ -130,7 +130,7 @@ class Supplier:
         prepared.compile_after = self._compile_after
         return prepared
 
-    def solved(self, cosmology: "Cosmology", background: Any, values: Mapping[str, Any]) -> Mapping[str, Any]:
+    def solved(self, cosmology: Cosmology, background: Any, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return what a `background` emulator finds for the stand-ins among some of a cosmology's values."""
         if background not in self._solvers:
             self._solvers[background] = self._patient(background.prepare_solver())
@@ -172,7 +172,7 @@ class Supplier:
         lmax = highest_needed(windows, self.highest_multipole(list(windows)))
         request = self.request("cmb", lmax=lmax, ell_factor=True)
 
-        def spectra(cosmology: "Cosmology") -> Array:
+        def spectra(cosmology: Cosmology) -> Array:
             found = request(cosmology)
             return namespace_of(*found.values()).array([found[name] for name in windows])
 
@@ -183,7 +183,7 @@ class Supplier:
         """Return the background's outputs at some redshifts."""
         merged = self._merging("background", Reach.MATTER if growth else Reach.GEOMETRY, {"growth": growth}, z=z)
 
-        def outputs(cosmology: "Cosmology") -> Mapping[str, Array]:
+        def outputs(cosmology: Cosmology) -> Mapping[str, Array]:
             found, places = cosmology.shared(merged), np.searchsorted(merged.axes["z"], z)
             if np.array_equal(merged.axes["z"], z):
                 return found
@@ -195,7 +195,7 @@ class Supplier:
         """Return the projected multipoles of each of a model's terms, shape ``(terms, rows)``."""
         merged = self._merging(model, Reach.MATTER, options | {"output": "stacked"}, k=sampled.k, z=z)
 
-        def terms(cosmology: "Cosmology") -> Array:
+        def terms(cosmology: Cosmology) -> Array:
             spread = merged.axes["k"][:, None] == sampled.k
             stacked = cosmology.shared(merged)[int(np.searchsorted(merged.axes["z"], z))]
             matrix = np.vstack(spread @ sampled.matrix.reshape(3, len(sampled.k), -1))
@@ -205,7 +205,7 @@ class Supplier:
 
     def angular_spectra(
         self, model: str, *, kind: str, **options: Any
-    ) -> Callable[["Cosmology", Mapping[str, Any]], Any]:
+    ) -> Callable[[Cosmology, Mapping[str, Any]], Any]:
         """Return C_ℓ^gg and C_ℓ^κg, as a function of the cosmology and of the tracer's parameters."""
         from cosmoflash.observables.limber import LimberIntegrals
 
@@ -214,7 +214,7 @@ class Supplier:
         matter = self.request("matter", kind=kind, **integrals.matter_grid)
         background = self.background(integrals.background_z)
 
-        def spectra(cosmology: "Cosmology", tracer: Mapping[str, Any]) -> Any:
+        def spectra(cosmology: Cosmology, tracer: Mapping[str, Any]) -> Any:
             bias = {name: value for name, value in tracer.items() if name != "s_mag"}
             return integrals(galaxies(cosmology, bias), matter(cosmology), background(cosmology), tracer["s_mag"])
 
@@ -254,7 +254,7 @@ class Emulated(Supplier):
         self._windowed |= {name: max(lmax, self._windowed.get(name, 0)) for name in windows}
         self.__dict__.pop("_coefficients", None)
 
-        def coefficients(cosmology: "Cosmology") -> Array:
+        def coefficients(cosmology: Cosmology) -> Array:
             rows = np.array([list(self._windowed).index(name) for name in windows])
             return cosmology.shared(self._coefficients)[:, first : len(matrices[0])][rows]
 

@@ -88,10 +88,9 @@ class Analysis(Section):
     def posterior(self, *, resources: Resources | None = None, progress: Progress = lambda *_: None) -> Posterior:
         """Read the data, and return the posterior. With a ``solver``, that takes any rounds of runs still to do."""
         if self.solver:
-            from cosmoflash.inference.learning.learn import learning
+            from cosmoflash.inference.learning.learn import learned_posterior
 
-            with learning(self, resources or Resources(), progress) as (posterior, _):
-                return posterior
+            return learned_posterior(self, resources or Resources(), progress)
         if resources and resources != Resources():
             raise InputError("a scheduler, workers and same-solver have no effect in an analysis without a solver.")
         return Posterior(

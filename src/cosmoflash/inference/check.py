@@ -20,8 +20,11 @@ from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.emulators import Emulators
 from cosmoflash.cosmology.exact import Exact, SolverRun
 from cosmoflash.inference.analysis import read_analysis
+from cosmoflash.inference.learning.settings import Resources
+from cosmoflash.inference.posterior import Posterior
 from cosmoflash.inference.results.chains import Chains
 from cosmoflash.inference.results.folder import ANALYSIS, CHECK, EXACT_RUNS, fit_folder
+from cosmoflash.inference.results.shifts import shifts
 from cosmoflash.parameters import Reach
 from cosmoflash.training.recipe import Solver
 
@@ -55,25 +58,12 @@ def _plain(value: Any) -> Any:
     return np.asarray(value).tolist()
 
 
-def _shifts(draws: Floats, sigma: float, log_weights: Floats) -> dict[str, float]:
-    """Return how reweighting moves the points' mean (in σ) and their width, with jackknife errors."""
-
-    def moved(keep: Any) -> Floats:
-        kept, weights = draws[keep], softmax(log_weights[keep])
-        mean = weights @ kept
-        return np.array([(mean - kept.mean()) / sigma, np.sqrt(weights @ (kept - mean) ** 2) / kept.std()])
-
-    count = len(draws)
-    shift, width = moved(...)
-    errors = np.sqrt(count - 1) * np.std([moved(np.arange(count) != left) for left in range(count)], axis=0)
-    return {"shift": shift, "shift_error": errors[0], "width_ratio": width, "width_error": errors[1]}
-
-
 def check(
     folder: PathLike,
     *,
     points: int = 50,
     workers: int | None = None,
+    same_solver: bool = False,
     progress: Callable[[int, int], None] = lambda *_: None,
 ) -> dict[str, Any]:
     """Compare a finished fit with the exact codes, and write ``check.json``. Solver runs are kept, so it resumes.
@@ -85,33 +75,28 @@ def check(
     Chains.load(folder)  # before a folder is made to hold the lock
     with fit_folder(folder) as results:
         results.require_writable([CHECK], overwrite=True)
-        report = _report(results, points, workers, progress)
+        report = _report(results, points, Resources(None, workers, same_solver), progress)
         with results.adding_files() as scratch:
             (scratch / CHECK).write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
     return report
 
 
-def _report(
-    results: ResultFolder, points: int, workers: int | None, progress: Callable[[int, int], None]
-) -> dict[str, Any]:
-    folder = results.path
-    chains, analysis = Chains.load(folder), read_analysis(folder / ANALYSIS)
-    if not _FEWEST_POINTS <= points <= min(chains.log_posterior.size, 10_000):
-        raise InputError(f"points must be between {_FEWEST_POINTS} and {min(chains.log_posterior.size, 10_000)}.")
-    if chains.facts.get("method") == "fisher":
-        raise InputError(f"{folder} holds a Fisher forecast, and no chains to check; fit it without --fisher.")
-    posterior = analysis.posterior()
-    if not posterior.emulators.uses:
-        raise InputError(f"the fit in {folder} uses no emulator, so there is nothing to check.")
-    exact = Exact(Emulators(analysis.emulators), lambda run: _solve(run, results))
-    term = posterior.likelihood.bind(exact)
-    exact.finish_requests()
-    rows = np.random.default_rng(0).permutation(chains.log_posterior.size)[:points]
-    vectors = np.stack([chains[name].ravel()[rows] for name in posterior.names], axis=1)
-    changes = chains.log_posterior.ravel()[rows] - [posterior(x) for x in vectors]
+def _require_unchanged(posterior: Posterior, vectors: Floats, stored: Floats) -> None:
+    changes = stored - posterior.density.details(vectors)[0]
     # Stored chains may hold the likelihoods' constants too.
     if not any(np.abs(changes - constant).max() < 0.01 for constant in (0, posterior.term.offset)):
-        raise InputError(f"the data or the emulators have changed since the fit in {folder}; run it again.")
+        raise InputError("the data or the emulators have changed since this fit; run it again.")
+
+
+def _of_emulators(
+    posterior: Posterior, vectors: Floats, results: ResultFolder, workers: int, progress: Callable[[int, int], None]
+) -> Floats:
+    """Return χ², exact less emulated."""
+    if not posterior.emulators.uses:
+        raise InputError(f"the fit in {results.path} uses no emulator, so there is nothing to check.")
+    exact = Exact(Emulators(posterior.emulators.sources), lambda run: _solve(run, results))
+    term = posterior.likelihood.bind(exact)
+    exact.finish_requests()
 
     def exact_less_emulated(x: Floats) -> float:
         emulated = posterior.cosmology(x)
@@ -120,22 +105,51 @@ def _report(
         with jax.enable_x64(True):
             return -2 * float(term.log_likelihood(cosmology) - posterior.term.log_likelihood(emulated))
 
-    differences, pool = [], ThreadPoolExecutor(workers or core_count())
+    differences, pool = [], ThreadPoolExecutor(workers)
     try:
         for difference in pool.map(exact_less_emulated, vectors):
             differences.append(difference)
-            progress(len(differences), points)
+            progress(len(differences), len(vectors))
     finally:
         pool.shutdown(cancel_futures=True)
-    change = np.array(differences)
-    weights = softmax(-change / 2) * points
+    return np.array(differences)
+
+
+def _report(
+    results: ResultFolder, points: int, resources: Resources, progress: Callable[[int, int], None]
+) -> dict[str, Any]:
+    folder = results.path
+    chains, analysis = Chains.load(folder), read_analysis(folder / ANALYSIS)
+    if not _FEWEST_POINTS <= points <= min(chains.log_posterior.size, 10_000):
+        raise InputError(f"points must be between {_FEWEST_POINTS} and {min(chains.log_posterior.size, 10_000)}.")
+    if chains.facts.get("method") == "fisher":
+        raise InputError(f"{folder} holds a Fisher forecast, and no chains to check; fit it without --fisher.")
+    rows = np.random.default_rng(0).permutation(chains.log_posterior.size)[:points]
+    draws = {name: chains[name].ravel()[rows] for name in chains.samples}
+
+    def vectors_of(posterior: Posterior) -> Floats:
+        vectors = np.stack([draws[name] for name in posterior.names], axis=1)
+        _require_unchanged(posterior, vectors, chains.log_posterior.ravel()[rows])
+        return vectors
+
+    if analysis.solver:
+        from cosmoflash.inference.learning.learn import errors_at
+
+        worked, (change, learned, exact) = errors_at(analysis, vectors_of, resources, progress)
+        draws = {name: values[worked] for name, values in draws.items()} | learned
+    elif resources.same_solver:
+        raise InputError("same-solver has no effect in an analysis without a solver.")
+    else:
+        posterior, exact = analysis.posterior(), {}
+        change = _of_emulators(posterior, vectors_of(posterior), results, resources.workers or core_count(), progress)
+    weights = softmax(-change / 2) * len(change)
     return {
         "format": FORMAT,
-        "points": points,
+        "points": len(change),
         "delta_chi2": {"mean": change.mean(), "scatter": change.std(ddof=1), "values": change.tolist()},
         "weights": {"values": weights.tolist(), "effective_share": 1 / (weights**2).mean()},
         "parameters": {
-            name: _shifts(chains[name].ravel()[rows], statistics["std"], -change / 2)
+            name: shifts(draws[name], exact.get(name, draws[name]), statistics["std"], change)
             for name, statistics in chains.statistics.items()
         },
     }

@@ -199,7 +199,7 @@ def compare(
         raise InputError("the burn-in has no effect on these fits, which have had their warm-up.")
     chosen, blind = _chosen(read, parameters), any(fit.facts.get("blind") for fit in read)
     samples = [_samples(fit, chosen, blind=blind) for fit in read]
-    entries = list(map(_entry, read, samples))
+    entries = list(map(_entry, read, samples, strict=True))
     for fit, entry in zip(read[1:], entries[1:], strict=True):
         entry |= differences.of_models(read[0].facts, fit.facts)
         entry |= {} if blind else _against(read[0], fit, chosen, asked=bool(parameters))
@@ -210,7 +210,7 @@ def compare(
         with results.adding_files() as scratch:
             report = json.dumps({"format": FORMAT} | vars(comparison), indent=2) + "\n"
             texts = report, tables.latex(*comparison.blocks()), tables.markdown(*comparison.blocks())
-            for name, text in zip(_FILES, texts, strict=False):
+            for name, text in zip(_FILES, texts, strict=True):
                 (scratch / name).write_text(text, encoding="utf-8")
             shown = chosen if parameters else chosen[: plots.MOST_SHOWN]
             plots.triangle(samples, shown, scratch / "triangle", labels=labels, blind=blind)

@@ -72,7 +72,7 @@ class Batched:
         self._function, self._width = function, width
         self._compiling: Future[Any] | None = None
 
-    def start_compiling(self) -> "Future[Any]":
+    def start_compiling(self) -> Future[Any]:
         """Trace the function, and leave the compilation to another thread."""
         if self._compiling is None:
             with jax.enable_x64(True):

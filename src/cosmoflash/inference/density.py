@@ -59,7 +59,7 @@ class Density:
         self._detailed = Batched(lambda row: detailed(row[: self.size], row[self.size :]), self.size + normals)
         self._sloped = Batched(lambda row: jax.value_and_grad(log_density)(row[:-1], row[-1]), self.size + 1)
 
-    def tempered(self, temperature: float) -> "Density":
+    def tempered(self, temperature: float) -> Density:
         """Return p to the power 1/``temperature``, on the same compiled code. A log-uniform prior stays as it is."""
         other = copy.copy(self)
         other._power = 1 / temperature

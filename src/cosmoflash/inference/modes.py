@@ -42,7 +42,7 @@ class Modes(NamedTuple):
     softness: Floats
     complete: bool = True
 
-    def only(self, chosen: Any) -> "Modes":
+    def only(self, chosen: Any) -> Modes:
         """Return some of the modes."""
         return self._replace(centres=self.centres[chosen], roots=self.roots[chosen], log_mass=self.log_mass[chosen])
 
@@ -113,7 +113,10 @@ def search(density: Density, seed: int = 0, *, quick: bool = False) -> Modes:
     """
     density.start_compiling()
     rng, softness = np.random.default_rng([seed, 1]), np.full(density.size, _SOFTNESS * UNIT_SPREAD)
-    slopes, wave = partial(density.slopes, softness=softness), int(np.clip(_WORK * (not quick) / density.cost / density.size, *_WAVE))
+    slopes, wave = (
+        partial(density.slopes, softness=softness),
+        int(np.clip(_WORK * (not quick) / density.cost / density.size, *_WAVE)),
+    )
     starts = np.vstack([_near_typical(density, softness, rng), _starts(density, softness, wave - 1, rng)])
     if not len(starts):
         raise NowhereError("the posterior is zero wherever it was tried; check the priors against one another.")
@@ -146,7 +149,7 @@ def misweighted(density: Density, modes: Modes, u: Floats, effective: float, see
     z = rng.normal(size=(_CORE_DRAWS, density.size))
     z = z[(z**2).sum(axis=1) < core]
     modes = modes.only(softmax(modes.log_mass) > 1e-3)
-    values = density.values(np.vstack(modes.centres[:, None] + z @ modes.roots.swapaxes(1, 2)), modes.softness)
+    values = density.values(np.concatenate(modes.centres[:, None] + z @ modes.roots.swapaxes(1, 2)), modes.softness)
     log_weights = values.reshape(-1, len(z)) + 0.5 * (z**2).sum(axis=1) + np.linalg.slogdet(modes.roots)[1][:, None]
     right = softmax(logsumexp(log_weights, axis=1))
     counts = (modes.distances(u) < core).mean(axis=1) * effective

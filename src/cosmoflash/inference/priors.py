@@ -51,7 +51,7 @@ class Prior(Section):
         """The lowest and highest values allowed."""
         return self.uniform or self.log_uniform or (-math.inf, math.inf)
 
-    def within(self, low: float, high: float) -> "Prior":
+    def within(self, low: float, high: float) -> Prior:
         """Return this prior cut to an interval."""
         ends = max(low, self.bounds[0]), min(high, self.bounds[1])
         return self.model_copy(update={"log_uniform" if self.log_uniform else "uniform": ends})

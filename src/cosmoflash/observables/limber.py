@@ -37,7 +37,7 @@ class Grid(NamedTuple):
     fit: Floats
 
     @classmethod
-    def spanning(cls, k_range: tuple[float, float], density: float, scale: float) -> "Grid":
+    def spanning(cls, k_range: tuple[float, float], density: float, scale: float) -> Grid:
         """Return a grid with about ``density`` points for each e-fold at low k."""
         fine = np.geomspace(*k_range, 5000)
         warp = np.log(fine) + np.arctan(fine / 0.4) * 0.4 / scale
@@ -117,7 +117,7 @@ def _multipoles_used(ell: Any, windows: Mapping[str, Any] | None) -> tuple[Float
     ):
         raise InputError("windows must map gg, kg or both to finite matrices, with a column for each ℓ from 0.")
     falling = [tail_shares(window / (1 + np.arange(window.shape[1]) / 100)).max(axis=0) for window in full.values()]
-    return np.arange(max(8, *((share > 0.01 * TAIL).sum() for share in falling)), dtype=float), full
+    return np.arange(max(8, *(int((share > 0.01 * TAIL).sum()) for share in falling)), dtype=float), full
 
 
 def _multipole_nodes(used: Floats, z: Floats, weights: Floats) -> Floats:

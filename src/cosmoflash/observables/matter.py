@@ -169,11 +169,11 @@ class InK(Physical):
         low, high = self.attributes["k_range"]
         return low, high
 
-    def prepare_projected(self, projection: "Projection", **options: Any) -> Prepared:
+    def prepare_projected(self, projection: Projection, **options: Any) -> Prepared:
         """Fix bins, a window or a Hankel transform, with the options of `prepare` other than ``k``."""
         return self.prepare_with("_projected", {"projection": projection, **options})
 
-    def _projected(self, projection: "Projection", **options: Any) -> Prepared:
+    def _projected(self, projection: Projection, **options: Any) -> Prepared:
         sampled = projection.sampled(self.k_range, isotropic=True)
         return self.prepare(k=sampled.k, **options).then(sampled.apply, sampled.result_size(options.get("z")))
 

@@ -120,24 +120,24 @@ class Projection:
     in_separation: bool = False
 
     @classmethod
-    def _per_multipole(cls, points: Floats, weights: Floats, ells: Sequence[int]) -> "Projection":
+    def _per_multipole(cls, points: Floats, weights: Floats, ells: Sequence[int]) -> Projection:
         multipoles = np.repeat(_checked_ells("ells", ells), len(points))[:, None]
         where, weights = (np.tile(part, (len(ells), 1)) for part in (points, weights))
         return cls(where, multipoles, weights[:, None], (len(ells), len(points)))
 
     @classmethod
-    def points(cls, k: Any, *, ells: Sequence[int] = ELLS) -> "Projection":
+    def points(cls, k: Any, *, ells: Sequence[int] = ELLS) -> Projection:
         """Return some multipoles at wavenumbers in h/Mpc, shape ``(len(ells), len(k))``."""
         points = options.axis("k", k, 0, 50, "h/Mpc").reshape(-1, 1)
         return cls._per_multipole(points, np.ones_like(points), ells)
 
     @classmethod
-    def bins(cls, edges: Any, *, ells: Sequence[int] = ELLS) -> "Projection":
+    def bins(cls, edges: Any, *, ells: Sequence[int] = ELLS) -> Projection:
         """Return averages over the volume of shells in k, shape ``(len(ells), bins)``."""
         return cls._per_multipole(*_bin_rule(edges, 50, "h/Mpc", 0.03), ells)
 
     @classmethod
-    def window(cls, matrix: Any, k: Any, *, ells: Sequence[int] = ELLS, wide_angle: Any = None) -> "Projection":
+    def window(cls, matrix: Any, k: Any, *, ells: Sequence[int] = ELLS, wide_angle: Any = None) -> Projection:
         """Return ``matrix @ wide_angle @ P``, where P is the multipoles ``ells`` at ``k``, laid end to end.
 
         Rows are never renormalised.
@@ -162,7 +162,7 @@ class Projection:
         return cls(k[None, order], multipoles, full.reshape(len(full), len(ells), len(k))[..., order], (len(full),))
 
     @classmethod
-    def correlation(cls, s: Any = None, *, edges: Any = None, ells: Sequence[int] = ELLS) -> "Projection":
+    def correlation(cls, s: Any = None, *, edges: Any = None, ells: Sequence[int] = ELLS) -> Projection:
         """Return ξ_ℓ at separations ``s``, or averaged between ``edges``, in Mpc/h; shape ``(len(ells), n)``."""
         if (s is None) == (edges is None):
             raise InputError("give either the separations s or the edges of their bins.")
@@ -174,13 +174,13 @@ class Projection:
             weights = np.ones_like(points)
         return replace(cls._per_multipole(points, weights, ells), in_separation=True)
 
-    def rows(self, keep: Any) -> "Projection":
+    def rows(self, keep: Any) -> Projection:
         """Return the projection onto some of the flattened rows."""
         weights = self.weights[keep]
         where = self.where if len(self.where) == 1 else self.where[keep]
         return Projection(where, self.multipoles[keep], weights, (len(weights),), self.in_separation)
 
-    def _parts(self, entries_a_row: int) -> Iterator["Projection"]:
+    def _parts(self, entries_a_row: int) -> Iterator[Projection]:
         """Yield consecutive rows, few enough at a time that the memory stays small."""
         step = max(1, _ENTRIES_AT_ONCE // max(entries_a_row, self.weights[0].size))
         return (self.rows(slice(start, start + step)) for start in range(0, len(self.weights), step))

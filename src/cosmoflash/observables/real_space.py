@@ -134,7 +134,7 @@ class CLEFT(InK):
         """Return the bias terms."""
         return [Parameter(name, default=0.0) for name in self.bias]
 
-    def prepare_limber(self, *, z: Any, dndz: Any, ell: Any = None, **options: Any) -> "Limber":
+    def prepare_limber(self, *, z: Any, dndz: Any, ell: Any = None, **options: Any) -> Limber:
         """Fix a redshift distribution and multipoles, and return the function that gives C_ℓ^gg and C_ℓ^κg.
 
         `cosmoflash.observables.limber.Limber` lists the options.

@@ -154,7 +154,7 @@ class RSD(InK):
         rate = Parameter("f", self.stored["f"].low, self.stored["f"].high, optional=True)
         return [*(Parameter(name, default=0.0) for name in RSD_BIAS), *distortion.SCALINGS, rate]
 
-    def _projected(self, projection: "Projection", **options: Any) -> Prepared:
+    def _projected(self, projection: Projection, **options: Any) -> Prepared:
         sampled = projection.sampled(self.k_range, distorted=options.get("fiducial") is not None)
         contact = {"stochastic": False} if projection.in_separation else {}
         return self.prepare(k=sampled.k, **options, **contact).then(

@@ -4,7 +4,7 @@ import io
 import math
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from ruamel.yaml import YAML, YAMLError, events
@@ -18,7 +18,6 @@ from cosmoflash.readers.text import require_text
 MAX_BYTES = 2**20
 MAX_VALUES = 100_000
 MAX_DEPTH = 20
-Model = TypeVar("Model", bound=BaseModel)
 
 
 if TYPE_CHECKING:
@@ -127,7 +126,7 @@ def _plain(representer: Any, value: Any) -> Any:
     return representer.represent_data(value.tolist())
 
 
-def checked(kind: type[Model], document: Any, source: object, context: Any = None) -> Model:
+def checked[Model: BaseModel](kind: type[Model], document: Any, source: object, context: Any = None) -> Model:
     """Return a validated document, or raise with one line that names its first faults."""
     try:
         return kind.model_validate(document, context=context)

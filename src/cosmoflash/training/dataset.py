@@ -49,7 +49,7 @@ class Table:
         """Return the number of rows."""
         return len(self.run)
 
-    def __getitem__(self, rows: Any) -> "Table":
+    def __getitem__(self, rows: Any) -> Table:
         """Return some of the rows."""
         parameters, outputs = (
             {name: values[rows] for name, values in part.items()} for part in (self.parameters, self.outputs)

@@ -49,7 +49,7 @@ def _changes_the_solver(recipe: Recipe, training: Table, name: str) -> bool | No
         points.append((slow, {other: np.array([row[other]]) for other in recipe.fast_names}))
     try:
         first, second = evaluate(job_of(recipe.solver, name), points).outcomes
-    except (InputError, MissingExtraError):
+    except InputError, MissingExtraError:
         return None
     if isinstance(first, str) or isinstance(second, str):
         return None

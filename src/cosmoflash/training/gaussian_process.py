@@ -43,7 +43,13 @@ def _stationary(lib: Any, hyper: Any, left: Array, right: Array) -> Array:
 def _stationary_start(rows: int, size: int) -> dict[str, tuple[Any, Any]]:
     shear = 0.5 * (rows >= _ROWS_FOR_A_METRIC * size**2) * (1 - np.eye(size))
     scale, short = np.full(size, -1.5), np.full(size, -0.5)
-    return {"scale": (scale, 1), "shear": (0 * shear, shear), "short": (short, 3), "ripples": (-14.0, 5), "noise": (-16.0, 5)}
+    return {
+        "scale": (scale, 1),
+        "shear": (0 * shear, shear),
+        "short": (short, 3),
+        "ripples": (-14.0, 5),
+        "noise": (-16.0, 5),
+    }
 
 
 def _warped(lib: Any, hyper: Any, left: Array, right: Array) -> Array:

@@ -248,7 +248,7 @@ def _document(source: PathLike, folder: Path, depth: int) -> dict[str, Any]:
         return document
     try:
         return _inherit(_document(str(parent), path.parent, depth + 1), document)
-    except (TypeError, AttributeError, KeyError):
+    except TypeError, AttributeError, KeyError:
         raise InputError(f"{path}: `solver`, `parameters` and `fixed` must be mappings.") from None
 
 

@@ -116,7 +116,7 @@ def serve() -> None:
     return None
 
 
-def _stop(process: "subprocess.Popen[bytes]") -> None:
+def _stop(process: subprocess.Popen[bytes]) -> None:
     process.kill()
     with suppress(BrokenPipeError), process:
         pass
@@ -142,7 +142,7 @@ class _Child:
         try:
             self.send((job, points, earlier))
             refusal = pickle.load(self.process.stdout)
-        except (EOFError, BrokenPipeError):
+        except EOFError, BrokenPipeError:
             refusal = InputError(f"the solver {job.name} ended its process while it was being imported.")
         if refusal:
             self.stop()
@@ -179,7 +179,7 @@ def evaluate(job: Job, points: list[Point], earlier: Iterable[str] = ()) -> Resu
             if last_words is not None:  # the process has used up its memory
                 child.stop()
             dependencies |= pickle.load(child.process.stdout) if last_words is None else last_words
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        except EOFError, BrokenPipeError, pickle.UnpicklingError:
             outcomes += [child.cause_of_death(time.monotonic() - start)][: len(points) - len(outcomes)]
         if len(outcomes) == len(points):
             return Results(outcomes, dependencies, seconds / max(len(points), 1))

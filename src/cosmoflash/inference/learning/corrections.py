@@ -66,7 +66,12 @@ class Correction(NamedTuple):
         if self.process is None:
             return self.mean
         lib = namespace_of(*values.values()).library
-        x = lib.array([lib.log(values[name]) if log else values[name] for name, log in zip(self.names, self.logarithmic, strict=True)])
+        x = lib.array(
+            [
+                lib.log(values[name]) if log else values[name]
+                for name, log in zip(self.names, self.logarithmic, strict=True)
+            ]
+        )
         return self.process.mean(lib, ((x - self.centre) / self.spread)[None])[0] @ self.basis + self.mean
 
 
@@ -77,7 +82,11 @@ def _fitted(names: Sequence[str], logarithmic: Floats, x: Floats, differences: F
     left, sizes, right = np.linalg.svd((differences - mean) * weights, full_matrices=False)
     count = min(_COMPONENTS, int((sizes > 1e-7 * sizes[0]).sum()))
     constant = not names or np.abs(differences - mean).max() < _NEGLIGIBLE
-    process = None if constant else gaussian_process.fit(gaussian_process.WARPED, (x - centre) / spread, (left * sizes / sizes[0])[:, :count])
+    process = (
+        None
+        if constant
+        else gaussian_process.fit(gaussian_process.WARPED, (x - centre) / spread, (left * sizes / sizes[0])[:, :count])
+    )
     return Correction(tuple(names), logarithmic, centre, spread, process, sizes[0] * right[:count] / weights, mean)
 
 
@@ -155,7 +164,7 @@ class Learned(Tabulated):
         self._predictions: dict[str, Callable[[Cosmology], Any]] = {}
         self._differences: dict[Any, Floats] = {}
 
-    def with_corrections(self, corrections: Mapping[str, Correction]) -> "Learned":
+    def with_corrections(self, corrections: Mapping[str, Correction]) -> Learned:
         """Return a supplier of the same needs, which `learn` gave these corrections for."""
         emulators = FirstGuesses(self.emulators.sources, self.emulators.further)
         return Learned(emulators, self.example, self.curved, self.needs, corrections)
@@ -232,7 +241,7 @@ class Learned(Tabulated):
         return cosmology.shared(self._predictions.setdefault(family, partial(self._predicted, family)))[name]
 
     def _weights(self, family: Family) -> Floats:
-        """Return how much each difference counts: spectra as cosmic variance allows, and numbers that no data use little."""
+        """Return how much each difference counts: spectra as cosmic variance allows, and most numbers little."""
 
         def weight(name: str, shape: tuple[int, ...]) -> Floats:
             if name in SPECTRA:

@@ -53,4 +53,6 @@ class Attempts(NamedTuple):
             place = f"at {'high' if high else 'low'} {name}" if blind else f"where {name} {'<>'[high]} {edge:.4g}"
             where = f", {failed[there].sum():.0f} of them among the {there.sum()} {place}"
         cause = Counter(filter(None, self.causes)).most_common(1)[0][0]
-        return f"{self.failed} of {len(self.causes)} solver runs failed{where}" + f"; it {cause.rstrip('.')}" * (not blind)
+        return f"{self.failed} of {len(self.causes)} solver runs failed{where}" + f"; it {cause.rstrip('.')}" * (
+            not blind
+        )

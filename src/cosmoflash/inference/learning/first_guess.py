@@ -43,7 +43,9 @@ def near_box(emulator: Any, point: Point) -> dict[str, Array]:
     for name, slot in emulator.parameters.items():
         if name in point:
             over = _OVERSHOOT * (slot.high - slot.low)
-            near[name] = _levelled(point[name], slot.low, slot.high, over if slot.low < 0 else min(over, 0.9 * slot.low), over)
+            near[name] = _levelled(
+                point[name], slot.low, slot.high, over if slot.low < 0 else min(over, 0.9 * slot.low), over
+            )
     if "wa" in near and (highest := getattr(emulator, "attributes", {}).get("w_plus_wa")) is not None:
         w = near.get("w", parameters.DEFAULTS["w"])
         near["wa"] = _levelled(w + near["wa"], -1e3, highest, 1.0, 0.3) - w
@@ -90,7 +92,9 @@ class FirstGuess:
             if not needs.keys().isdisjoint(ANGLES):
                 matched = numbers.unchecked(near_box(emulator, {**point, "H0": point[MATCHED]}))
                 found.update({name: matched[name] for name in ANGLES})
-            return {name: found[name][: needs[name]] if name in (*DISTANCES, *GROWTH) else found[name] for name in needs}
+            return {
+                name: found[name][: needs[name]] if name in (*DISTANCES, *GROWTH) else found[name] for name in needs
+            }
 
         return guess
 

@@ -1,20 +1,20 @@
 """From an analysis with a ``solver`` to its posterior."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
 from cosmoflash import parameters as table
 from cosmoflash.core.errors import InputError
+from cosmoflash.core.portable import Floats
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.emulators import Emulators
 from cosmoflash.inference.learning.corrections import Learned
 from cosmoflash.inference.learning.first_guess import with_typical_values
-from cosmoflash.inference.learning.learned_posterior import LearnedPosterior
+from cosmoflash.inference.learning.learned_posterior import Errors, LearnedPosterior
 from cosmoflash.inference.learning.rounds import Rounds
 from cosmoflash.inference.learning.settings import Resources
 from cosmoflash.inference.learning.stored_runs import StoredRuns, digest, stored_runs
@@ -28,14 +28,16 @@ if TYPE_CHECKING:
     from cosmoflash.inference.analysis import Analysis
 
 
-def _stated(analysis: "Analysis") -> dict[str, Prior | float]:
+def _stated(analysis: Analysis) -> dict[str, Prior | float]:
     """Return the prior or value of each parameter that may be the solver's: all but the likelihoods' nuisances."""
     joint = analysis.joint()
-    defaults = joint.priors()
+    defaults = dict(joint.priors())
     given, ties = untied(analysis.parameters, defaults)
     given |= {name: (defaults | given)[source] for name, source in ties.items() if source in {*defaults, *given}}
     nuisances = {*defaults, *joint.marginalised_priors()} - table.NAMES
-    held = {name: value for name, value in Emulators(analysis.emulators).held.items() if name not in table.targets_of(given)}
+    held = {
+        name: value for name, value in Emulators(analysis.emulators).held.items() if name not in table.targets_of(given)
+    }
     return held | {name: prior for name, prior in given.items() if name not in nuisances}
 
 
@@ -55,15 +57,17 @@ def _with_a_run(runs: StoredRuns, supplier: Given, point: Mapping[str, float]) -
     return Cosmology.of_point({**point, RUN: run.outputs}, supplier)
 
 
-def _first_guess(analysis: "Analysis", stated: Mapping[str, Prior | float], runs: StoredRuns) -> LearnedPosterior:
+def _first_guess(analysis: Analysis, stated: Mapping[str, Prior | float], runs: StoredRuns) -> LearnedPosterior:
     """Return the posterior on the emulators alone, which shows what the likelihoods need."""
     for name in stated.keys() & table.STAND_INS.keys():
         if (number := "rdrag" if name == "hrdrag" else name) not in runs.example:
             raise InputError(f"{name} cannot stand for {table.target_of(name)}, since the solver returns no {number}.")
-    likelihood, mock, curved = analysis.joint(), {}, "omk" in runs.names
+    likelihood, mock, curved = analysis.joint(), dict[str, float](), "omk" in runs.names
     if analysis.mock is not None:
         given = Given(FirstGuesses(analysis.emulators, runs.names), runs.example, curved=curved)
-        likelihood, mock = mocked(likelihood, analysis.mock, analysis.parameters, given, partial(_with_a_run, runs, given))
+        likelihood, mock = mocked(
+            likelihood, analysis.mock, analysis.parameters, given, partial(_with_a_run, runs, given)
+        )
     supplier = Learned(FirstGuesses(analysis.emulators, runs.names), runs.example, curved=curved)
     try:
         posterior = LearnedPosterior(supplier, likelihood, analysis.parameters, analysis.derived_priors)
@@ -86,13 +90,33 @@ def _identity(posterior: LearnedPosterior) -> str:
     return digest([posterior.priors_in_use(), values, posterior.supplier.needs, posterior.mock])
 
 
-@contextmanager
-def learning(
-    analysis: "Analysis", resources: Resources, progress: Progress
-) -> Iterator[tuple[LearnedPosterior, StoredRuns]]:
-    """Yield the converged posterior, while its data set is open. Rounds that are on record are not run again."""
+def _rounds(analysis: Analysis, runs: StoredRuns, progress: Progress) -> Rounds:
     assert analysis.solver
-    stated: dict[str, Any] = _stated(analysis)
-    with stored_runs(analysis.solver, stated, resources) as runs:
-        first = _first_guess(analysis, stated, runs)
-        yield Rounds(first, analysis.solver, runs, _identity(first), progress).converged(), runs
+    first = _first_guess(analysis, _stated(analysis), runs)
+    return Rounds(first, analysis.solver, runs, _identity(first), progress)
+
+
+def learned_posterior(analysis: Analysis, resources: Resources, progress: Progress) -> LearnedPosterior:
+    """Return the converged posterior. Rounds that are on record are not run again."""
+    assert analysis.solver
+    with stored_runs(analysis.solver, _stated(analysis), resources) as runs:
+        return _rounds(analysis, runs, progress).converged()
+
+
+def errors_at(
+    analysis: Analysis,
+    vectors_of: Callable[[LearnedPosterior], Floats],
+    resources: Resources,
+    progress: Callable[[int, int], None],
+) -> tuple[list[bool], Errors]:
+    """Run the solver at some vectors of a finished fit, and return which runs worked, and the errors at those."""
+    assert analysis.solver
+    with stored_runs(analysis.solver, _stated(analysis), resources) as runs:
+        if not (rounds := _rounds(analysis, runs, lambda *_: None)).agree:
+            raise InputError("the solver's runs, the data or the emulators have changed since this fit; run it again.")
+        vectors = vectors_of(posterior := rounds.converged())
+        outcomes = runs.make(f"check-{digest(vectors)}", list(map(posterior.solver_point, vectors)), progress)
+    if len(made := [outcome for outcome in outcomes if not isinstance(outcome, str)]) < len(outcomes) / 2:
+        raise InputError(f"the solver fails at {len(outcomes) - len(made)} of the {len(outcomes)} points.")
+    worked = [not isinstance(outcome, str) for outcome in outcomes]
+    return worked, posterior.errors(vectors[worked], made)

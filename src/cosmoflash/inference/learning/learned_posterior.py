@@ -62,7 +62,9 @@ class LearnedPosterior(Posterior):
             for name, prior in priors.items()
             if self.emulators.knows(name)
         }
-        solved = (name if name in table.STAND_INS else table.target_of(name) for name in self.fixed if table.is_stand_in(name))
+        solved = (
+            name if name in table.STAND_INS else table.target_of(name) for name in self.fixed if table.is_stand_in(name)
+        )
         return varied | dict.fromkeys(solved, False)
 
     def __reduce__(self) -> Any:
@@ -70,7 +72,7 @@ class LearnedPosterior(Posterior):
         state = {name: getattr(self, name) for name in ("report", "attempts", "blind", "mock", "notes")}
         return LearnedPosterior, (self.supplier, *self._arguments[:3]), state
 
-    def with_runs(self, runs: Sequence[WholeRun]) -> "LearnedPosterior":
+    def with_runs(self, runs: Sequence[WholeRun]) -> LearnedPosterior:
         """Return this posterior, with the corrections that some runs teach."""
         other = LearnedPosterior(self.supplier.with_corrections(self.supplier.learn(runs)), *self._arguments[:3])
         other.mock = self.mock

@@ -46,7 +46,7 @@ def _value(name: str, prior: Prior | float, quantile: float, *, typical: bool) -
 
 def _same(one: Outcome, other: dict[str, Floats]) -> bool:
     return not isinstance(one, str) and all(
-        np.shape(one.get(name)) == values.shape and np.allclose(one[name], values, rtol=_ROUNDING, atol=0)
+        name in one and one[name].shape == values.shape and np.allclose(one[name], values, rtol=_ROUNDING, atol=0)
         for name, values in other.items()
     )
 

@@ -171,6 +171,11 @@ class Rounds:
                 f"{self._solver.max_runs}; every run is kept, so fit again to go on, or raise max_runs"
             )
 
+    @property
+    def agree(self) -> bool:
+        """Whether the last two rounds both confirm what was learned."""
+        return len(self._rounds) > 1 and all(one.causes and one.agrees for one in self._rounds[-2:])
+
     def converged(self) -> LearnedPosterior:
         """Return the posterior that the last of two agreeing rounds tested. It has not learned that round."""
         posterior, started = None, 0
@@ -178,7 +183,7 @@ class Rounds:
             if self._rounds and not self._rounds[-1].causes:
                 posterior = posterior or self._posterior(self._rounds[-1].learned_from)
                 self._test(posterior, self._rounds[-1])
-            if len(self._rounds) > 1 and all(one.agrees for one in self._rounds[-2:]):
+            if self.agree:
                 return self._reported(posterior or self._posterior(self._rounds[-1].learned_from))
             self._require_hope(started)
             self._progress(stage := f"round {len(self._rounds) + 1}: learning and sampling", 0, 1)
@@ -194,7 +199,8 @@ class Rounds:
         moved = {}
         for name in (name for name in last[1].sigma if name in last[0].sigma):
             learned, exact = (
-                np.concatenate([getattr(one, side)[name][: one.in_bulk] for one in last]) for side in ("learned", "exact")
+                np.concatenate([getattr(one, side)[name][: one.in_bulk] for one in last])
+                for side in ("learned", "exact")
             )
             moved[name] = shifts(learned, exact, last[1].sigma[name], change)
         posterior.attempts, posterior.blind = self._attempts(), self._first.blind
@@ -202,7 +208,10 @@ class Rounds:
             posterior.notes.append(posterior.attempts.described(blind=posterior.blind))
         rounds: list[dict[str, Any]] = [
             {"runs": len(one.causes), "failed": len(one.causes) - len(one.delta_chi2)}
-            | {part: value if np.isfinite(value) else None for part, value in zip(("bulk", "tails"), one.scatter, strict=True)}
+            | {
+                part: value if np.isfinite(value) else None
+                for part, value in zip(("bulk", "tails"), one.scatter, strict=True)
+            }
             for one in self._rounds
         ]
         posterior.report = {

@@ -104,7 +104,9 @@ class StoredRuns:
 
 
 @contextmanager
-def stored_runs(solver: LearnedSolver, stated: Mapping[str, Prior | float], resources: Resources) -> Iterator[StoredRuns]:
+def stored_runs(
+    solver: LearnedSolver, stated: Mapping[str, Prior | float], resources: Resources
+) -> Iterator[StoredRuns]:
     """Open the data set of the solver, with those of the ``stated`` parameters that it takes."""
     workers, job = resources.workers or core_count(), job_of(solver, os.urandom(8).hex(), solver.folder)
     with ExitStack() as stack:
@@ -112,7 +114,7 @@ def stored_runs(solver: LearnedSolver, stated: Mapping[str, Prior | float], reso
         dataset = _dataset(solver, {*parameters.targets_of(stated), *parameters.REQUIRED})
         regions = dataset.regions() if dataset.file.is_file() else {}
         if regions:
-            example, unused, probes = _read(dataset, min(regions, key=regions.__getitem__))[0], {}, 0
+            example, unused, probes = _read(dataset, min(regions, key=regions.__getitem__))[0], dict[str, str](), 0
         else:
             built_in = parameters.REQUIRED if ":" not in solver.name else ()
             doubtful = [name for name in stated if parameters.target_of(name) not in built_in]
@@ -124,6 +126,10 @@ def stored_runs(solver: LearnedSolver, stated: Mapping[str, Prior | float], reso
             name: (name in parameters.TABLE and parameters.TABLE[name].choices) or (-LARGEST, LARGEST)
             for name in sorted(example.point)
         }
-        recipe = Recipe(solver=Solver(**{name: getattr(solver, name) for name in Solver.model_fields}), parameters=ranges)
-        driver = stack.enter_context(driving(dataset, recipe, job, executor, workers, same_solver=resources.same_solver))
+        recipe = Recipe(
+            solver=Solver(**{name: getattr(solver, name) for name in Solver.model_fields}), parameters=ranges
+        )
+        driver = stack.enter_context(
+            driving(dataset, recipe, job, executor, workers, same_solver=resources.same_solver)
+        )
         yield StoredRuns(dataset, driver, job, example, unused, probes)

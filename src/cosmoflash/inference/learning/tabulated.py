@@ -147,7 +147,9 @@ class Tabulated(Supplier):
         readers = {name: self._reader(name, spreading) for name in wanted}
 
         def found(cosmology: Cosmology) -> Partial:
-            scaled = ((name, read(cosmology) * factor * (extra if name == "pp" else 1)) for name, read in readers.items())
+            scaled = (
+                (name, read(cosmology) * factor * (extra if name == "pp" else 1)) for name, read in readers.items()
+            )
             return Partial([*scaled, ("ell", np.arange(lmax + 1))])
 
         return found
@@ -177,7 +179,7 @@ class Tabulated(Supplier):
             self._need(name)
         readers = {}
         for name in filter(self.example.__contains__, (*DISTANCES[:3], *GROWTH * bool(growth))):
-            (axis,) = AXES[name]
+            axis = AXES[name][0]
             if z is None:
                 why[name] = f"{name} needs z=..."
             elif name in GROWTH and np.max(z) > self._span(axis)[1] * (1 + options.ROUNDING):
@@ -190,9 +192,7 @@ class Tabulated(Supplier):
             lacking = {name: tuple(need for need in _NEEDS.get(name, ()) if need not in given) for name in why}
             found = {name: cosmology[name] for name in INPUTS if name in wanted and not lacking[name]}
             found |= {name: self.output(cosmology, name) for name in numbers if not lacking[name]}
-            found |= {
-                name: read(cosmology).reshape(np.shape(z)) for name, read in readers.items() if not lacking[name]
-            }
+            found |= {name: read(cosmology).reshape(np.shape(z)) for name, read in readers.items() if not lacking[name]}
             reasons = tuple(
                 (name, f"{name} needs the parameter {' and '.join(needs)}." if needs else why[name], needs)
                 for name, needs in lacking.items()

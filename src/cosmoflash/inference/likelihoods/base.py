@@ -95,7 +95,7 @@ class DataVector(NamedTuple):
     values: Floats
     sigma: Floats
     model: Prediction
-    other: Callable[[Floats], "LikelihoodTerm"]
+    other: Callable[[Floats], LikelihoodTerm]
     correlation: float = 1.0
 
 
@@ -135,7 +135,7 @@ class LikelihoodTerm(NamedTuple):
     offset: float = 0.0
     misfit: Callable[[Cosmology], Array] | None = None
     log_occam: Callable[[Cosmology], Array] = no_factor
-    members: Mapping[str, "LikelihoodTerm"] = MappingProxyType({})
+    members: Mapping[str, LikelihoodTerm] = MappingProxyType({})
 
     def chi2(self, cosmology: Cosmology) -> Array:
         """Return χ², or for a user's function −2 ln L."""
@@ -197,7 +197,7 @@ class Likelihood(Section):
         """Return the sets of ``cosmoflash data`` that it reads."""
         return [self.label] * (self.label in data_sets())
 
-    def among(self, others: Sequence["Likelihood"]) -> "Likelihood":
+    def among(self, others: Sequence[Likelihood]) -> Likelihood:
         """Return the form of this likelihood that suits a joint fit."""
         return self
 
@@ -215,24 +215,24 @@ class Likelihood(Section):
         return self.label or type(self).__name__
 
     @property
-    def parts(self) -> tuple["Likelihood", ...]:
+    def parts(self) -> tuple[Likelihood, ...]:
         """The likelihoods in this sum."""
         return (self,)
 
-    def __add__(self, other: Any) -> "Joint":
+    def __add__(self, other: Any) -> Joint:
         """Return the joint likelihood."""
         return Joint.of(self, other)
 
-    def __radd__(self, other: Any) -> "Joint":
+    def __radd__(self, other: Any) -> Joint:
         """Return the joint likelihood."""
         return Joint.of(other, self)
 
     @cached_property
-    def _on_shipped_emulators(self) -> "_Evaluator":
+    def _on_shipped_emulators(self) -> _Evaluator:
         return _Evaluator(self, None)
 
     @cached_property
-    def _without_early_physics(self) -> "_Evaluator":
+    def _without_early_physics(self) -> _Evaluator:
         return _Evaluator(self, None, late=True)
 
     @cached_property
@@ -330,7 +330,7 @@ class Joint(Likelihood):
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, *terms: Any, assume_independent: bool = False) -> "Joint":
+    def of(cls, *terms: Any, assume_independent: bool = False) -> Joint:
         """Return the sum of likelihoods and of functions of a cosmology.
 
         Two that count the same modes are refused, unless you ``assume_independent``.

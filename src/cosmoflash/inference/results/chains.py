@@ -147,7 +147,7 @@ class Chains:
             np.savetxt(folder / f"{ROOT}_{chain + 1}.txt", np.column_stack(columns), "%.12g")
 
     @classmethod
-    def load(cls, folder: PathLike) -> "Chains":
+    def load(cls, folder: PathLike) -> Chains:
         """Read what `save` wrote."""
         folder = Path(folder)
         if not (folder / SUMMARY).is_file():

@@ -42,7 +42,9 @@ def facts_at(posterior: Posterior, best: dict[str, float]) -> dict[str, Any]:
     return {
         "best_fit": best,
         "chi2": {"total": float(values.sum())} | chi2,
-        "data": dict(zip(members, map(_fingerprint, posterior.likelihood.parts, members.values()), strict=True)),
+        "data": dict(
+            zip(members, map(_fingerprint, posterior.likelihood.parts, members.values(), strict=True), strict=True)
+        ),
         "correlations": {title: term.data.correlation for title, term in members.items() if term.data},
         "notes": posterior.notes,
         "priors": posterior.priors_in_use(),

@@ -58,7 +58,7 @@ class _Run:
     divergences: list[float] = field(default_factory=list)
 
     @classmethod
-    def of(cls, arrays: dict[str, Any]) -> "_Run":
+    def of(cls, arrays: dict[str, Any]) -> _Run:
         """Return the run that a checkpoint holds."""
         values: dict[str, Any] = {name: array if array.ndim else array.item() for name, array in arrays.items()}
         lists: dict[str, Any] = {

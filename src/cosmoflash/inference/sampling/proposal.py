@@ -156,7 +156,7 @@ class Proposal(NamedTuple):
         seed: int,
         draws: Floats | None = None,
         weights: Any = 1.0,
-    ) -> "Proposal":
+    ) -> Proposal:
         """Return the proposal of the modes alone, or of weighted draws with the shape ``(walkers, draws, size)``."""
         size, rng = modes.centres.shape[1], np.random.default_rng([seed, 3])
         shared = np.flatnonzero(~np.any([np.zeros(size, bool), *groups], axis=0))

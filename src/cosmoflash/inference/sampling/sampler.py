@@ -80,7 +80,7 @@ def rough_draws(density: Density, modes: Modes, seed: int) -> Floats:
     """Return rows of parameters from a short run, whose convergence is not checked."""
     settings = Sampler(seed=seed, warmup=50, draws=200)
     drawn = _run("hmc-jumps", density, modes, settings, _checkpoint(density, modes, (), None, restart=True), _silent)
-    return np.asarray(density.space.constrain(NUMPY, np.vstack(drawn.position), modes.softness)[0])
+    return np.asarray(density.space.constrain(NUMPY, np.concatenate(drawn.position), modes.softness)[0])
 
 
 def _silent(stage: str, done: int, total: int) -> None:

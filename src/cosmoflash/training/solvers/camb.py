@@ -93,7 +93,7 @@ class Transfers:
         )
 
     @cached_property
-    def _flat(self) -> "Transfers":
+    def _flat(self) -> Transfers:
         return Transfers({**self._point, "omk": 0.0}, self.redshifts, **self._settings | {"kmax": 10 * CURVED_FROM})
 
     def index(self, z: Floats | float) -> Any:

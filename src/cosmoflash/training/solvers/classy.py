@@ -69,19 +69,25 @@ def _last_scattering(run: Any) -> dict[str, float]:
 
 def _background(run: Any, z: Floats) -> dict[str, Any]:
     numbers = run.get_current_derived_parameters(list(_NUMBERS.values()))
-    return {name: numbers[theirs] for name, theirs in _NUMBERS.items()} | _last_scattering(run) | {
-        "omegam": run.Omega_m(),
-        "hubble": _LIGHT * np.array([run.Hubble(redshift) for redshift in z]),
-        "comoving_distance": np.array([run.comoving_distance(redshift) for redshift in z]) * (z > 0),
-        "transverse_distance": np.array([run.angular_distance(redshift) for redshift in z]) * (1 + z) * (z > 0),
-    }
+    return (
+        {name: numbers[theirs] for name, theirs in _NUMBERS.items()}
+        | _last_scattering(run)
+        | {
+            "omegam": run.Omega_m(),
+            "hubble": _LIGHT * np.array([run.Hubble(redshift) for redshift in z]),
+            "comoving_distance": np.array([run.comoving_distance(redshift) for redshift in z]) * (z > 0),
+            "transverse_distance": np.array([run.angular_distance(redshift) for redshift in z]) * (1 + z) * (z > 0),
+        }
+    )
 
 
 def _powers(run: Any, kind: str, z: Floats, k: Floats) -> dict[str, Floats]:
     """Return both linear spectra, and the non-linear one under the name ``kind``."""
     h, methods = run.h(), {"linear": run.pk_lin, "linear_cb": run.pk_cb_lin if run.Omega_nu > 0 else run.pk_lin}
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # forks of CLASS have only these methods
-        spectra = {name: h**3 * np.vectorize(method)(k * h, z[:, None]) for name, method in (methods | {kind: run.pk}).items()}
+        spectra = {
+            name: h**3 * np.vectorize(method)(k * h, z[:, None]) for name, method in (methods | {kind: run.pk}).items()
+        }
     if (uncorrected := np.isclose(spectra[kind], spectra["linear"], rtol=1e-9, atol=0).all(axis=1)).any():
         raise InputError(f"CLASS gives no non-linear spectrum at z = {z[uncorrected].min():.3g}; raise P_k_max_h/Mpc.")
     return spectra

@@ -35,7 +35,7 @@ class Linear(NamedTuple):
         """Return P_cb at other wavenumbers."""
         return np.exp(CubicSpline(np.log(WAVENUMBERS), np.log(self.power))(np.log(k)))
 
-    def distorted(self, apar: float, aperp: float, f: float | None) -> "Linear":
+    def distorted(self, apar: float, aperp: float, f: float | None) -> Linear:
         """Return this with further dilations, and with any other growth rate."""
         return self._replace(scalings=(apar, aperp), f=self.f if f is None else f)
 

@@ -55,7 +55,7 @@ def rows(name: str, folder: Path) -> Iterator[list[str]]:
         draws = chains[parameter]
         if len(published) == 1:
             limit = chains.limits()[parameter]["upper95"]
-            results = [f"< {limit:.3f}", f"< {published[0]}", f"{limit / published[0] - 1:+.0%}"]
+            results = [f"< {limit:.3f}", f"< {published[0]}", f"{limit / published[0] - 1:+z.0%}"]
         else:
             form = "{{:.{0}f}} ± {{:.{0}f}}".format(1 - int(f"{published[1]:e}".partition("e")[2]))
             shift = (draws.mean() - published[0]) / published[1]

@@ -6,7 +6,7 @@ from typing import Any
 from cosmoflash.core.emulator import Emulator
 from cosmoflash.core.errors import InputError, OutOfRangeError
 from cosmoflash.observables.matter import Matter
-from cosmoflash.parameters import FEEDBACK, NEUTRINO_COUNT, TABLE, Reach, reach_of
+from cosmoflash.parameters import COSMOLOGY, DEFAULTS, FEEDBACK, NEUTRINO_COUNT, TABLE, Reach, reach_of, target_of
 
 ACCURACY = frozenset({
     "AccuracyBoost", "lAccuracyBoost", "lSampleBoost", "DoLateRadTruncation", "min_l_logl_sampling", "max_eta_k",
@@ -42,6 +42,7 @@ _PHYSICS: dict[str, tuple[Any, Reach]] = {
     "deltazrei": (0.5, Reach.CMB),
 }
 """CAMB's defaults, and the first results that each affects. ``halofit_version`` is that of the CMB's lensing."""
+_NON_LINEAR = ("non_linear_model", "Min_kh_nonlinear")
 _WITH_FEEDBACK = "mead2020_feedback"
 _SAME = {"darkenergyppf": "ppf", "fluid": "ppf", "darkenergyfluid": "ppf"}  # a fluid is PPF wherever CAMB accepts one
 
@@ -53,6 +54,27 @@ def _plain(value: Any) -> Any:
 def reach_of_setting(name: str) -> Reach:
     """Return the first results that a setting or a parameter affects."""
     return _PHYSICS[name][1] if name in _PHYSICS else reach_of(name)
+
+
+def changes_background(name: str, reach: Reach = Reach.MATTER) -> bool:
+    """Return whether a parameter or a setting is one that the built-in background lacks, and needs for some reach."""
+    built_in = name in (*COSMOLOGY, *RESOLUTION, "z", "f", "smoothing", "growth") or name.startswith("HMCode")
+    return not built_in and name not in _NON_LINEAR and reach_of_setting(name) <= reach
+
+
+def new_physics(values: Mapping[str, Any]) -> list[str]:
+    """Return those of some parameters and settings that change the background. None stands for a range of values."""
+    usual = DEFAULTS | {name: value for name, (value, _) in _PHYSICS.items()}
+    return [
+        name
+        for name, value in values.items()
+        if changes_background(target_of(name)) and (value is None or _plain(value) != _plain(usual.get(name)))
+    ]
+
+
+def has_equation_of_state(settings: Mapping[str, Any]) -> bool:
+    """Return whether CAMB's model of dark energy takes w and wa."""
+    return bool(_plain(settings.get("dark_energy_model", "ppf")) == "ppf")
 
 
 def _recipe_settings(emulator: Emulator) -> dict[str, Any]:

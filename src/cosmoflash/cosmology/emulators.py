@@ -58,9 +58,9 @@ class Emulators:
     def __getitem__(self, model: str) -> Any:
         """Return the emulator of a model."""
         if model == "background" and model not in self.sources:
-            carriers = (self[other] for other in MODELS[:-1] if other in self.sources)
-            if carrier := next((emulator for emulator in carriers if isinstance(emulator, Physical)), None):
-                return carrier.background
+            given = (self[other] for other in MODELS[:-1] if other in self.sources)
+            if carriers := [emulator for emulator in given if isinstance(emulator, Physical)]:
+                return min(carriers, key=lambda emulator: not emulator.departure).background
         if model not in self._loaded:
             source = self.sources.get(model, model)
             emulator = source if isinstance(source, Emulator) else load(source)
@@ -88,20 +88,24 @@ class Emulators:
         """Return whether a name is cosmological."""
         return name in parameters.NAMES or name in self.further
 
-    def background_gives(self, number: str) -> bool:
-        """Return whether the background gives ``omegam``, an angle or ``sigma8`` rightly for the user's emulators."""
+    def background_gives(self, number: str, *, solving: bool = False) -> bool:
+        """Return whether the background gives ``omegam``, an angle or ``sigma8`` rightly for the user's emulators.
+
+        One that departs from the built-in physics gives them, but is no use for ``solving`` for a stand-in.
+        """
         return all(
-            number in emulator.signature.stand_ins
+            number in emulator.signature.stand_ins or (bool(emulator.departure) and not solving)
             if isinstance(emulator, Physical)
             else emulator.parameters.keys() <= set(parameters.COSMOLOGY)
             for emulator in map(self.__getitem__, self.sources)
         )
 
     def require_background_for(self, number: str, stand_in: str = "") -> None:
-        """Refuse a number that the built-in background would give wrongly. It goes with the ``stand_in``."""
-        if not self.background_gives(stand_in or number):
+        """Refuse a stand-in that would be solved for wrongly; or a derived number, which goes with a ``stand_in``."""
+        if not self.background_gives(stand_in or number, solving=not stand_in):
+            remedy = "" if stand_in else f" Give {parameters.target_of(number)}."
             raise InputError(
-                f"{number} is not known with an emulator whose physics goes beyond the built-in background."
+                f"{number} is not known with an emulator whose physics goes beyond the built-in background.{remedy}"
             )
 
     def require_one_background(self) -> None:

@@ -1,4 +1,4 @@
-"""Compile the outermost JAX functions of a fit, where compilation can take longer than sampling."""
+"""Compile the JAX functions of a fit, where compilation can take longer than sampling."""
 
 import os
 import re
@@ -17,17 +17,6 @@ from cosmoflash.core.program import thread_count
 from cosmoflash.readers.folder import cache_folder
 
 BATCH = 16
-
-
-@cache
-def _options() -> dict[str, Any]:
-    """Return XLA's option that saves a third of the compilation at no cost in speed, if this release still has it."""
-    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return options
 
 
 @contextmanager
@@ -54,11 +43,6 @@ def keep_compiled_code() -> Iterator[None]:
         yield
 
 
-def outermost(function: Callable[..., Any]) -> Any:
-    """Return ``jax.jit(function)``, for a function that is never called under another transformation."""
-    return jax.jit(function, compiler_options=_options())
-
-
 @cache
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """Return the threads of a process. A forked one needs its own."""
@@ -76,7 +60,7 @@ class Batched:
         """Trace the function, and leave the compilation to another thread."""
         if self._compiling is None:
             with jax.enable_x64(True):
-                lowered = outermost(jax.vmap(self._function)).lower(np.zeros((BATCH, self._width)))
+                lowered = jax.jit(jax.vmap(self._function)).lower(np.zeros((BATCH, self._width)))
             self._compiling = _pool(os.getpid(), thread_count()).submit(lowered.compile)
         return self._compiling
 

@@ -12,7 +12,8 @@ from cosmoflash.core.portable import Array, Floats, Namespace, elementwise, jita
 from cosmoflash.core.prepared import Prepared
 from cosmoflash.core.program import Program
 from cosmoflash.core.result import Partial
-from cosmoflash.observables import expansion, options
+from cosmoflash.observables import departure, expansion, options
+from cosmoflash.observables.departure import Corrector, Departure
 from cosmoflash.observables.expansion import BackgroundModel, Densities
 from cosmoflash.observables.physical import Physical
 from cosmoflash.parameters import (
@@ -141,6 +142,33 @@ def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
     return values.reshape((1, -1)), xp.concatenate((expansion.extremes(xp, w.cosmos, parts), xp.array((around,))))
 
 
+class Departed(NamedTuple):
+    """The built-in background, and how new physics departs from it."""
+
+    usual: Weights
+    departure: Departure
+
+
+@jitable
+def departed_forward(xp: Namespace, w: Departed, theta: Array) -> tuple[Array, Array]:
+    """Return the row of `forward`, and then the departure's differences."""
+    values, derived = forward(xp, w.usual, theta)
+    return xp.concatenate((values[0], departure.differences(xp, w.departure, theta))).reshape((1, -1)), derived
+
+
+def places_of(z: Any, *, growth: bool, growing: bool) -> dict[str, Any]:
+    """Return where each output lies in the row of `forward`."""
+    places: dict[str, Any] = {name: place for place, name in enumerate(GEOMETRY + LATE * growth)}
+    start = len(places)
+    for group in (DISTANCES, expansion.GROWTH * growing) if z is not None else ():
+        stop = start + len(group) * np.size(z)
+        places |= {
+            name: slice(start + i, stop, len(group)) if np.ndim(z) else start + i for i, name in enumerate(group)
+        }
+        start = stop
+    return places
+
+
 @jitable
 def inputs(xp: Namespace, cosmos: BackgroundModel, theta: Array) -> tuple[Array, Array]:
     """Return the input vector itself."""
@@ -170,26 +198,36 @@ class Background(Physical):
         signature = super()._signature()
         unused = {name: Parameter(name) for name in TABLE if name not in COSMOLOGY and reach_of(name) == Reach.CMB}
         unused[FEEDBACK] = Parameter(FEEDBACK)
+        unused = {name: slot for name, slot in unused.items() if name not in self.extras}
         return replace(signature, bystanders={**signature.bystanders, **unused})
+
+    def tracer_slots(self) -> list[Parameter]:
+        """Return a recipe's own parameters. Those that act on the CMB or on haloes alone may have any value."""
+        return [
+            Parameter(slot.name, default=0.0)
+            if reach_of(slot.name) == Reach.CMB or slot.name.startswith("HMCode")
+            else slot
+            for slot in super().tracer_slots()
+        ]
+
+    def weights(self, z: Floats, *, growth: bool) -> Weights:
+        """Return the constants of `forward`."""
+        damping, reionization = (read_network(self.contents.tensors, name) for name in ("damping", "reionization"))
+        growing = growth and bool((z <= self.z_range[1] * (1 + options.ROUNDING)).all())
+        return Weights(self.cosmos, damping, reionization, z.ravel(), growth, growing)
 
     def _prepare(self, *, z: Any = None, growth: bool = True) -> Prepared:
         """Give the numbers, and with ``z`` the functions of redshift. ``growth=False`` keeps only the geometry."""
         options.choice("growth", growth, (True, False))
         redshifts = np.empty(0) if z is None else options.axis("z", z, 0.0, LAST_SCATTERING)
-        growing = bool(growth and (redshifts <= self.z_range[1]).all())
-        places: dict[str, Any] = {name: place for place, name in enumerate(GEOMETRY + LATE * bool(growth))}
-        start = len(places)
-        for group in (DISTANCES, expansion.GROWTH * growing) if z is not None else ():
-            stop = start + len(group) * redshifts.size
-            places |= {
-                name: slice(start + i, stop, len(group)) if redshifts.ndim else start + i
-                for i, name in enumerate(group)
-            }
-            start = stop
+        weights = self.weights(redshifts, growth=bool(growth))
+        places = places_of(None if z is None else redshifts, growth=weights.late, growing=weights.growing)
         why = "needs z=..." if z is None else f"is modelled only up to z = {self.z_range[1]:g}"
         reasons = {name: (name, f"{name} {why}.", ()) for name in DISTANCES + expansion.GROWTH}
         if not growth:
             reasons |= {name: (name, f"{name} is left out by growth=False.", ()) for name in LATE + expansion.GROWTH}
+        if self.departure and places.pop("zrei", None):
+            reasons["zrei"] = "zrei", "zrei is not learned for physics that changes the background.", ()
         layouts: dict[frozenset[str], Any] = {}
 
         def finish(values: Array, absent: frozenset[str]) -> Partial:
@@ -207,6 +245,13 @@ class Background(Physical):
                 return Partial(zip(kept, pick(values[0]), strict=True), explained)
             return Partial(((name, values[..., 0, place]) for name, place in kept.items()), explained)
 
-        damping, reionization = (read_network(self.contents.tensors, name) for name in ("damping", "reionization"))
-        weights = Weights(self.cosmos, damping, reionization, redshifts.ravel(), bool(growth), growing)
-        return Prepared(self.signature, Program(forward, weights, (*self.history_limits, expansion.ANTIPODE)), finish)
+        limits = (*self.history_limits, expansion.ANTIPODE)
+        if not self.departure:
+            return Prepared(self.signature, Program(forward, weights, limits), finish)
+        corrector = Corrector(redshifts)
+
+        def corrected(values: Array, absent: frozenset[str]) -> Partial:
+            corrector.apply(found := finish(values, absent), values[..., 0, -corrector.size :])
+            return found
+
+        return Prepared(self.signature, Program(departed_forward, Departed(weights, self.departure), limits), corrected)

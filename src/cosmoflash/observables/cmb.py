@@ -14,13 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosmoflash.core.errors import InputError
-from cosmoflash.core.network import Head, add, curves, evaluate, read_head, select
+from cosmoflash.core.network import Head, Network, add, curves, evaluate, read_head, select
 from cosmoflash.core.parameters import Limit
 from cosmoflash.core.portable import Array, Band, Dense, Floats, Namespace, elementwise, jitable
 from cosmoflash.core.prepared import Prepared
 from cosmoflash.core.program import Forward, Program
 from cosmoflash.core.spline import cubic_band
-from cosmoflash.observables import expansion, options
+from cosmoflash.observables import departure, expansion, options
 from cosmoflash.observables.expansion import BackgroundModel
 from cosmoflash.observables.multipoles import SPECTRA, LinearForm, final_step
 from cosmoflash.observables.physical import Physical
@@ -77,13 +77,13 @@ class Weights(NamedTuple):
 
 
 @jitable
-def features(xp: Namespace, cosmos: BackgroundModel, history: Dense, extras: int, theta: Array) -> Array:
-    """Return the networks' inputs, 100 θ* first. Moments of the expansion's history stand in for H0, w and wa."""
+def features(xp: Namespace, cosmos: BackgroundModel, history: Dense, extras: int, theta: Array, gain: Array) -> Array:
+    """Return the networks' inputs, first 100 θ* times ``gain``. Moments of the history stand in for H0, w and wa."""
     parts = expansion.densities(xp, cosmos, theta)
     primary = expansion.early_features(xp, theta, parts)
     early = evaluate(xp, cosmos.early, primary)
     distance = expansion.radial_distance_to_recombination(xp, cosmos, parts)
-    angle = 100.0 * expansion.acoustic_angle(xp, parts, early, distance, 0)
+    angle = 100.0 * gain * expansion.acoustic_angle(xp, parts, early, distance, 0)
     smooth = xp.dot(expansion.smooth_weight(xp, cosmos.sight.a, cosmos.sight.log_a, parts), history)
     spectral = xp.array((angle, theta[LOGA], theta[NS], theta[TAU], xp.log(theta[TAU])))
     further = xp.array((expansion.bending(xp, parts, distance), theta[NRUN]))
@@ -118,9 +118,8 @@ def _part_at_knots(xp: Namespace, part: Part, theta: Array, x: Array, where: Arr
 
 
 @jitable
-def at_knots(xp: Namespace, w: Knots, theta: Array) -> tuple[Array, Array]:
-    """Return the first three spectra, or more, at the knots."""
-    x = features(xp, w.cosmos, w.history, w.extras, theta)
+def _at_knots(xp: Namespace, w: Knots, theta: Array, gain: Array) -> tuple[Array, Array]:
+    x = features(xp, w.cosmos, w.history, w.extras, theta, gain)
     where = frame_position(xp, w.position, w.stretch, x[0])
     spectra = _part_at_knots(xp, w.parts[0], theta, x, where)
     for index in range(1, len(w.parts)):
@@ -129,11 +128,48 @@ def at_knots(xp: Namespace, w: Knots, theta: Array) -> tuple[Array, Array]:
 
 
 @jitable
-def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
-    """Return the spectra at every multipole."""
-    knots, derived = at_knots(xp, w.knots, theta)
+def _at_multipoles(xp: Namespace, w: Weights, theta: Array, gain: Array) -> tuple[Array, Array]:
+    knots, derived = _at_knots(xp, w.knots, theta, gain)
     stretch = xp.searchsorted(w.edges, derived[-1])
     return xp.dot(add(xp, xp.dot_with(knots, w.refine, stretch), xp.asarray(w.offset)[stretch]), w.matrix), derived
+
+
+@jitable
+def at_knots(xp: Namespace, w: Knots, theta: Array) -> tuple[Array, Array]:
+    """Return the first three spectra, or more, at the knots."""
+    return _at_knots(xp, w, theta, 1.0)
+
+
+@jitable
+def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
+    """Return the spectra at every multipole."""
+    return _at_multipoles(xp, w, theta, 1.0)
+
+
+class Departed(NamedTuple):
+    """`Knots` or `Weights`, and the network by which new physics moves θ*."""
+
+    usual: Any
+    angle: Network
+    extras: int
+
+
+@jitable
+def angle_gain(xp: Namespace, angle: Network, extras: int, theta: Array) -> Array:
+    """Return θ* over that of the built-in background."""
+    return 1.0 + evaluate(xp, angle, departure.features(xp, theta, extras))[0]
+
+
+@jitable
+def departed_at_knots(xp: Namespace, w: Departed, theta: Array) -> tuple[Array, Array]:
+    """Return `at_knots` for new physics."""
+    return _at_knots(xp, w.usual, theta, angle_gain(xp, w.angle, w.extras, theta))
+
+
+@jitable
+def departed_forward(xp: Namespace, w: Departed, theta: Array) -> tuple[Array, Array]:
+    """Return `forward` for new physics."""
+    return _at_multipoles(xp, w.usual, theta, angle_gain(xp, w.angle, w.extras, theta))
 
 
 def spline_to_multipoles(position: Floats, direct: int) -> Band:
@@ -177,13 +213,20 @@ class CMB(Physical):
 
     def _programs(self, run: Forward, w: Weights, chosen: Callable[[Weights], Any]) -> Program:
         """Return the program that takes the ``chosen`` weights, with another one that adds the tensors."""
-        program = Program(run, chosen(w), (*self.history_limits, ANGLE))
+
+        def weights(w: Weights) -> Any:
+            if not self.departure:
+                return chosen(w)
+            return Departed(chosen(w), departure.of_angle(self.contents.tensors), len(self.extras))
+
+        departed: Forward = departed_forward if run is forward else departed_at_knots
+        program = Program(departed if self.departure else run, weights(w), (*self.history_limits, ANGLE))
         if "tensors.basis" not in self.contents.tensors:
             return program
         knots, rows = w.knots, w.offset.shape[1]
         tensors = self._part("tensors", np.arange(rows) < 4, _reach(knots.position, knots.stretch), len(knots.position))
         both = w._replace(knots=knots._replace(parts=(*knots.parts, tensors)))
-        return replace(program, when_given={"r": replace(program, weights=chosen(both))})
+        return replace(program, when_given={"r": replace(program, weights=weights(both))})
 
     def _weights(self, lmax: Any, spectra: Sequence[str], *, lensed: bool = True) -> Weights:
         tensors = self.contents.tensors

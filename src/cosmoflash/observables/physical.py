@@ -9,11 +9,12 @@ from cosmoflash.core.emulator import Emulator
 from cosmoflash.core.parameters import Limit, Parameter, Signature
 from cosmoflash.core.storage import Contents
 from cosmoflash.observables import inputs, stand_ins
+from cosmoflash.observables.departure import read_departure
 from cosmoflash.observables.expansion import DENSEST, EARLY_DARK_ENERGY, read_cosmos
 from cosmoflash.observables.loading import build
 from cosmoflash.parameters import COSMOLOGY, LEFT_OUT, Reach
 
-BACKGROUND_HEADS = ("early.", "damping.", "growth.", "reionization.")
+BACKGROUND_HEADS = ("early.", "damping.", "growth.", "reionization.", "departure")
 
 
 class Physical(Emulator):
@@ -35,6 +36,7 @@ class Physical(Emulator):
         if "YHe" in varied and "YHe" in self.built_in:
             self.stored["YHe"] = inputs.may_be_left_out(self.stored["YHe"])
         self.extras = [name for name in varied if name not in (*self.built_in, "z", "f")]
+        self.departure = read_departure(contents.tensors, len(self.extras))
 
     @property
     def history_limits(self) -> tuple[Limit, ...]:

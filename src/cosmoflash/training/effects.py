@@ -20,7 +20,7 @@ _ROUNDING = 1e-10
 
 def _effects(emulator: Any, recipe: Recipe, held_out: Table) -> dict[str, float]:
     """Return by what factor the error grows, in the output where it grows most, if one parameter is given wrongly."""
-    scheme, rng = scheme_for(recipe), np.random.default_rng(0)
+    scheme, rng = scheme_for(recipe, emulator), np.random.default_rng(0)
     rows = held_out[rows_inside(scheme, held_out)]
     rows = rows[rng.permutation(len(rows))[:_ROWS]]
 

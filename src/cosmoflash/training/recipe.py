@@ -8,6 +8,7 @@ from pydantic import Field, PositiveInt, StringConstraints, field_validator, mod
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
+from cosmoflash.cosmology.camb_settings import has_equation_of_state
 from cosmoflash.observables.loading import MODELS, PRETRAINED
 from cosmoflash.parameters import TABLE
 from cosmoflash.readers.documents import Section, checked, read_yaml
@@ -221,6 +222,12 @@ def _inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
         merged[key] = {
             name: value for name, value in parent.get(key, {}).items() if name not in child.get(other, {})
         } | child.get(key, {})
+        if not has_equation_of_state(merged.get("solver", {}).get("settings", {})):
+            merged[key] = {
+                name: value
+                for name, value in merged[key].items()
+                if name not in ("w", "wa") or name in child.get(key, {})
+            }
     return merged
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,8 @@ from cosmoflash.training.designs import unlabelled_points
 from cosmoflash.training.effects import require_effects
 from cosmoflash.training.recipe import NetworkPlan, Recipe, read_recipe
 from cosmoflash.training.schemes import scheme_for
-from cosmoflash.training.schemes.base import Scheme, TrainingTarget
+from cosmoflash.training.schemes.base import PhysicalScheme, Scheme, TrainingTarget
+from cosmoflash.training.schemes.departure import departure_targets, has_history
 from cosmoflash.training.validate import require_use_for_noise, validate_on
 
 Progress = Callable[[str, float], None]
@@ -87,7 +89,10 @@ def fit_table(recipe: Recipe, table: Table, folder: Path, progress: Progress = l
     if (runs := len(np.unique(table.run))) < MIN_RUNS and recipe.model != "taylor":
         raise InputError(f"training needs at least {MIN_RUNS} runs; there are {runs}.")
     scheme = scheme_for(recipe)
-    for target in scheme.targets(table):
+    departing = isinstance(scheme, PhysicalScheme) and has_history(table)
+    for target in chain(
+        departure_targets(cast(PhysicalScheme, scheme), table) if departing else (), scheme.targets(table)
+    ):
         scheme.tensors |= _learn(scheme, target, table, folder, progress)
     if unknown := [name for name in recipe.heads if f"{name}.out.bias" not in scheme.tensors]:
         raise InputError(f"`heads` names {', '.join(unknown)}, which is no network of the model {recipe.model}.")

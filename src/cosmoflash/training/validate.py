@@ -14,6 +14,7 @@ from cosmoflash.training.dataset import Dataset, Table
 from cosmoflash.training.recipe import Recipe
 from cosmoflash.training.schemes import scheme_for
 from cosmoflash.training.schemes.base import Residual, Scheme
+from cosmoflash.training.schemes.departure import departure_residuals, has_history
 
 PERCENTILES = (68, 95, 99, 100)
 DEFAULT_PERCENTILE = 99
@@ -77,6 +78,7 @@ def _misses(recipe: Recipe, residuals: dict[str, list[Residual]]) -> list[str]:
             for name, limits in outputs.items()
             for limit in limits.items()
         ]
+    wanted += [(*key, DEFAULT_PERCENTILE, residual.limit) for key, residual in found.items() if residual.limit]
     misses = []
     for region, name, percentile, limit in wanted:
         if (region, name) not in found:
@@ -113,11 +115,13 @@ def validate_on(
             target = {name: target.get(other, {}) for name, other in like.items()}
         changes = {"design": made_by.design, "solver": made_by.solver, "reference": made_by.reference, "target": target}
         recipe = recipe.model_copy(update=changes)
-    scheme = scheme_for(recipe.model_copy(update={"covariance": covariance or recipe.covariance}))
+    scheme = scheme_for(recipe.model_copy(update={"covariance": covariance or recipe.covariance}), emulator)
     table = table[rows_inside(scheme, table)]
     if not len(table):
         raise InputError("no held-out run lies inside the box; set `held_out` in the design, and simulate again.")
     everywhere = list(scheme.residuals(emulator, table, noise))
+    if getattr(emulator, "departure", None) and has_history(table):
+        everywhere += departure_residuals(emulator, table)
     regions = {name: table.region == name for name in recipe.design if name in table.region}
     residuals = {
         name: [replace(residual, errors=residual.errors[rows]) for residual in everywhere]

@@ -7,8 +7,6 @@ import numpy as np
 from numba import njit, types
 from numba.extending import intrinsic, overload
 
-from cosmoflash.core.portable import Function
-
 OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}}
 
 
@@ -68,7 +66,7 @@ def register_loop(function: Callable[..., Any], lead: int) -> None:
     overload(function, jit_options=OPTIONS | {"forceinline": True}, strict=False)(choose)
 
 
-def looped(function: Function) -> Function:
+def looped[Function: Callable[..., Any]](function: Function) -> Function:
     """Register a function of one number, which then takes arrays too."""
     register_loop(function, 0)
     return function

@@ -39,7 +39,7 @@ class FirstGuesses(Emulators):
         """Return False: the solver lenses the CMB with it."""
         return False
 
-    def background_gives(self, number: str) -> bool:
+    def background_gives(self, number: str, *, solving: bool = False) -> bool:
         """Return True: derived numbers come from the solver."""
         return True
 

@@ -12,7 +12,6 @@ from blackjax.mcmc.integrators import IntegratorState
 from blackjax.util import generate_unit_vector
 
 from cosmoflash.core.portable import Array
-from cosmoflash.inference.compiling import outermost
 
 LogDensity = Callable[[Array], Array]
 Transition = tuple[HMCState, Array, Array, Array]
@@ -141,7 +140,7 @@ def round_of_draws(unbounded: LogDensity, method: str) -> Any:
     """
     update = dual_averaging_adaptation(0.0, gamma=0.1)[1]
 
-    @outermost
+    @jax.jit
     def run(chains: ChainState, key: Array, tune: Array, reach: Array, acceptance: Array) -> tuple[ChainState, Draws]:
         centre, root, inverse = chains.centre, chains.root, jnp.linalg.inv(chains.root)
 

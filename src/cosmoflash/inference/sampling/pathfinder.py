@@ -9,7 +9,6 @@ from blackjax.vi import pathfinder
 from scipy.special import softmax
 
 from cosmoflash.core.portable import Array
-from cosmoflash.inference.compiling import outermost
 from cosmoflash.inference.density import Density
 from cosmoflash.inference.modes import Modes
 from cosmoflash.inference.sampling.settings import Sampled
@@ -31,7 +30,7 @@ def approximate(target: Density, modes: Modes, seed: int, paths: int, draws: int
         z, log_q = pathfinder.sample(third, state, _PROPOSALS * draws)
         return z, jax.lax.map(density, z, batch_size=draws // 10 or 1), log_q
 
-    run = outermost(path).lower(key).compile()
+    run = jax.jit(path).lower(key).compile()
     start = time.process_time()
     z, log_p, log_q = (np.concatenate(part) for part in zip(*map(run, jax.random.split(key, paths)), strict=True))
     usable = np.isfinite(log_p - log_q)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosmoflash.core.portable import Array, Floats, Namespace
+from cosmoflash.cosmology.camb_settings import new_physics
 from cosmoflash.observables import expansion
 from cosmoflash.observables.background import reionization_features
 from cosmoflash.observables.expansion import EARLY, GROWTH, BackgroundModel
@@ -22,6 +23,7 @@ from cosmoflash.training.schemes.base import (
     require_outputs,
     row_by_row,
 )
+from cosmoflash.training.schemes.departure import PREFIX
 
 _NUMBERS = ("rdrag", "thetastar", "cosmomc_theta", "zstar", "zdrag", "YHe", "age", "zrei", "kd")
 _ARITHMETIC = ("hubble", "comoving_distance", "transverse_distance", "thetad", "zeq", "keq", "thetaeq", "thetarseq")
@@ -37,13 +39,20 @@ def _cosmomc_redshift(ombh2: Floats, omdmh2: Floats) -> Floats:
 
 
 class BackgroundScheme(PhysicalScheme):
-    """Four small networks."""
+    """Four small networks; or for physics that they lack, those of the base and a departure from them."""
 
     needs = (*PhysicalScheme.needs, "tau")
 
+    @property
+    def departs(self) -> bool:
+        """Whether the recipe has physics that the four networks have no inputs for."""
+        return bool(new_physics(dict.fromkeys(self.extras) | self.recipe.fixed | self.recipe.solver.settings))
+
     @cached_property
     def cosmos(self) -> BackgroundModel:
-        """The quadratures, without the networks that are yet to be trained."""
+        """The quadratures, without any networks that are yet to be trained."""
+        if self.departs:
+            return self.base.cosmos
         return BackgroundModel(1.0, *expansion.quadratures(), None, None)  # type: ignore[arg-type]
 
     held, derived = Scheme.held, Scheme.derived
@@ -62,11 +71,18 @@ class BackgroundScheme(PhysicalScheme):
 
     def description(self) -> dict[str, Any]:
         """Return the file's description."""
+        if self.departs:
+            description = super().description()
+            del description["background"]
+            return description
         self.attributes |= {"stand_ins": list(STAND_INS), "w_plus_wa": self.recipe.w_plus_wa}
         return Scheme.description(self)
 
     def targets(self, table: Table) -> Iterator[TrainingTarget]:
         """Yield what each network learns."""
+        if self.departs:
+            require_outputs(table, f"{PREFIX}rdrag")
+            return
         require_outputs(table, *_NUMBERS, *GROWTH)
         cosmos = self.cosmos
 
@@ -120,5 +136,7 @@ class BackgroundScheme(PhysicalScheme):
         """Yield the relative error of each output."""
         found = row_by_row(table, lambda point, z: emulator(point, z=z))
         for name in filter(table.outputs.__contains__, (*_ARITHMETIC, *_NUMBERS, *GROWTH)):
+            if name not in found[0]:
+                continue
             truth = table.outputs[name]
             yield Residual(name, (np.abs([row[name] for row in found] - truth) / np.maximum(truth, 1e-9))[:, None])

@@ -68,6 +68,8 @@ class Residual:
     grid: Floats | None = None
     judged: bool = True
     """Whether a recipe's single ``target`` applies to it."""
+    limit: float | None = None
+    """The 99th percentile that passes, whatever the recipe's target."""
 
     @property
     def measured(self) -> NDArray[np.bool_]:
@@ -281,14 +283,24 @@ class PhysicalScheme(Scheme):
     def description(self) -> dict[str, Any]:
         """Return the file's description, and take over the base's networks."""
         self.tensors |= {
-            name: tensor for name, tensor in self.base.contents.tensors.items() if name.startswith(self.inherited)
+            name: tensor
+            for name, tensor in self.base.contents.tensors.items()
+            if name.startswith(self.inherited) and not name.startswith("departure")
         }
         self.attributes |= {"stand_ins": self._stand_ins(), "w_plus_wa": self.recipe.w_plus_wa}
         self.attributes |= {} if self.cosmos.cooling else {"cooling": False}
-        background = self.base.background.contents.description
-        return super().description() | {
-            "background": {key: background[key] for key in ("model", "parameters", "fixed", "attributes")}
-        }
+        own, theirs = super().description(), self.base.background.contents.description
+        background = {key: theirs[key] for key in ("model", "parameters", "fixed", "attributes")}
+        if "departure.out.bias" in self.tensors:  # which holds in this recipe's box alone
+            self.attributes["stand_ins"] = []
+            left_out = {name: theirs["parameters"][name] for name in ("tau", "z")}
+            box = left_out | {name: entry for name, entry in own["parameters"].items() if name != "z"}
+            attributes = {
+                key: value for key, value in self.attributes.items() if key in ("stand_ins", "w_plus_wa", "cooling")
+            }
+            box = {name: entry for name, entry in box.items() if name not in own["fixed"]}
+            background = own | {"model": "background", "parameters": box, "attributes": attributes}
+        return own | {"background": background}
 
     def over_rows(self, function: Callable[[Namespace, Array, Array], Array]) -> Callable[[Columns], Floats]:
         """Turn a portable ``function(xp, theta, z)`` into one of columns of parameters."""

@@ -1,6 +1,6 @@
 """Training `cmb`: the spectra in the frame that follows the acoustic angle, and the linear maps back out of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy.interpolate import BSpline, make_interp_spline
 
 from cosmoflash.core.errors import InputError
-from cosmoflash.core.portable import Dense, Floats
-from cosmoflash.observables import cmb
+from cosmoflash.core.portable import Array, Dense, Floats, Namespace
+from cosmoflash.observables import cmb, departure
 from cosmoflash.observables.multipoles import SPECTRA
 from cosmoflash.training.compression import smooth_fit
 from cosmoflash.training.dataset import Table
@@ -157,9 +157,19 @@ class CMBScheme(PhysicalScheme):
         log_a = cosmos.sight.log_a[:, None]
         history = np.gradient(-log_a, axis=0) * np.exp(log_a * np.array([0, 0.8, 2.5, 7]))
         self.tensors["history"] = history
-        self.features = self.over_rows(
-            lambda xp, theta, z: cmb.features(xp, cosmos, Dense(history), len(self.extras), theta)
-        )
+        self._features: dict[bool, Callable[[Columns], Floats]] = {}
+
+    def features(self, columns: Columns) -> Floats:
+        """Return the networks' inputs. Once a departure from the built-in background is trained, θ* follows it."""
+        if (departs := "departure.out.bias" in self.tensors) not in self._features:
+            angle, extras = departure.of_angle(self.tensors) if departs else None, len(self.extras)
+
+            def row(xp: Namespace, theta: Array, z: Array) -> Array:
+                gain = cmb.angle_gain(xp, angle, extras, theta) if angle else 1.0
+                return cmb.features(xp, self.cosmos, Dense(self.tensors["history"]), extras, theta, gain)
+
+            self._features[departs] = self.over_rows(row)
+        return self._features[departs](columns)
 
     def admits(self, points: Columns, widened: bool) -> NDArray[np.bool_]:
         """Return which points obey the limits on w + wa and on θ*."""
@@ -229,6 +239,13 @@ class CMBScheme(PhysicalScheme):
     def targets(self, table: Table) -> Iterator[TrainingTarget]:
         """Yield what the networks learn."""
         require_outputs(table, "ell", *SPECTRA)
+        framed = np.flatnonzero(
+            np.abs(self.features(table.parameters)[:, 0] - np.mean(_WIDENED_ANGLE)) < 0.01 + np.ptp(_WIDENED_ANGLE) / 2
+        )
+        for target in self._targets(table[framed]):
+            yield replace(target, rows=framed[target.rows])
+
+    def _targets(self, table: Table) -> Iterator[TrainingTarget]:
         sampled, outputs = table.grids["ell"], table.outputs
         knot_ell = self._place_knots(sampled)
         self.tensors["knot_position"], self.tensors["knot_stretch"] = _Warp(sampled[-1]).placed(knot_ell)

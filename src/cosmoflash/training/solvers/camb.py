@@ -11,11 +11,11 @@ from scipy.interpolate import CubicSpline
 from cosmoflash import parameters
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Floats
-from cosmoflash.cosmology.camb_settings import non_linear_versions
+from cosmoflash.cosmology.camb_settings import RESOLUTION, new_physics, non_linear_versions
+from cosmoflash.observables.departure import DISTANCE_REDSHIFTS, GROWTH_REDSHIFTS
 from cosmoflash.observables.matter import CURVED_FROM
 from cosmoflash.parameters import FEEDBACK, NEUTRINO_COUNT
-from cosmoflash.training.solvers import grids
-from cosmoflash.training.solvers.grids import cmb_multipoles, matter_wavenumbers
+from cosmoflash.training.solvers.grids import cmb_multipoles, growth_rate, matter_wavenumbers
 
 _PRIMORDIAL = ("logA", "ns", "nrun", "nrunrun")
 _HALO_MODEL = ("HMCode_logT_AGN", "HMCode_A_baryon", "HMCode_eta_baryon")
@@ -60,7 +60,11 @@ def cmb(
         raise InputError(f"{', '.join(fast)} cannot be fast for CMB spectra, whose lensing needs a run of its own.")
     ell = cmb_multipoles(min(settings["lmax"], output_lmax or settings["lmax"]))
     spectra = _spectra(camb.get_results(camb_parameters(slow, **settings)), ell, parts)
-    return {name: spectrum[None] for name, spectrum in spectra.items()} | {"ell": ell.astype(float)}
+    return (
+        {name: spectrum[None] for name, spectrum in spectra.items()}
+        | {"ell": ell.astype(float)}
+        | _history(slow, fast, settings)
+    )
 
 
 def _spectra(results: camb.CAMBdata, ell: Any, parts: bool = False) -> dict[str, Floats]:
@@ -181,7 +185,7 @@ def matter(
     for changes, rows in groups:
         for kind, table in spectra.items():
             table[rows] = transfers.power(changes, kind, k)[transfers.index(z[rows])]
-    return spectra | {"k": k}
+    return spectra | {"k": k} | _history(slow, fast, settings)
 
 
 def _numbers(results: camb.CAMBdata) -> dict[str, float]:
@@ -219,12 +223,36 @@ def background(
     for changes, rows in groups:
         for name, values in transfers.growth(changes, z[rows]).items():
             outputs.setdefault(name, np.empty(len(z)))[rows] = values
-    return outputs
+    return outputs | _history(slow, fast, settings)
+
+
+def _whole_background(results: camb.CAMBdata) -> dict[str, Any]:
+    """Return the numbers, the distances and the growth of a run that has the `GROWTH_REDSHIFTS`."""
+    found, numbers = results.Params, _numbers(results)
+    numbers |= {"omnuh2": found.omnuh2, "omegam": found.omegam, "omegamh2": found.omegam * found.h**2}
+    numbers |= {"omega_de": results.omega_de, "chistar": results.comoving_radial_distance(numbers["zstar"])}
+    cold = results.get_sigmaR(8.0, var1="delta_nonu", var2="delta_nonu")[::-1]
+    growth = {"sigma8_z": results.get_sigma8()[::-1], "fsigma8": results.get_fsigma8()[::-1]}
+    growth |= {"sigma8_cb": cold, "growth_rate": growth_rate(cold)}
+    return {**numbers, **growth, **_distances(results, DISTANCE_REDSHIFTS)}
+
+
+def _history(slow: Mapping[str, float], fast: Mapping[str, Floats], settings: Mapping[str, Any]) -> dict[str, Floats]:
+    """Return the background of a run's first row, for each row, if its physics is not that of the built-in one."""
+    point = {**slow, **{name: float(values[0]) for name, values in fast.items()}}
+    point.pop("z", None)
+    if not new_physics({**point, **settings}):
+        return {}
+    physics = {name: value for name, value in settings.items() if name not in RESOLUTION}
+    quick = {"redshifts": GROWTH_REDSHIFTS[::-1], "WantCls": False, "kmax": 2, "lAccuracyBoost": 1.5}
+    found = _whole_background(camb.get_results(camb_parameters(point, **physics | quick)))
+    rows = max(map(len, fast.values()), default=1)
+    return {f"background {name}": np.repeat([values], rows, axis=0) for name, values in found.items()}
 
 
 def whole_input(point: Mapping[str, float], **settings: Any) -> camb.CAMBparams:
     """Return CAMB's input for `whole_run`, at the accuracy of the shipped emulators' own runs."""
-    return camb_parameters(point, redshifts=grids.GROWTH_REDSHIFTS[::-1], **_WHOLE | settings)
+    return camb_parameters(point, redshifts=GROWTH_REDSHIFTS[::-1], **_WHOLE | settings)
 
 
 def _power(results: camb.CAMBdata, field: str, k: Floats, *, nonlinear: bool) -> Floats:
@@ -239,15 +267,11 @@ def whole_run(settings: camb.CAMBparams) -> dict[str, Any]:
     """Return the spectra, distances, growth and derived numbers of one CAMB run, from a `whole_input`."""
     results, k = camb.get_results(settings), matter_wavenumbers(50)
     ell = cmb_multipoles(min(_WHOLE_LMAX, results.get_total_cls().shape[0] - 1))
-    run: dict[str, Any] = {"ell": ell, "k": k, "z": grids.DISTANCE_REDSHIFTS, "z_growth": grids.GROWTH_REDSHIFTS}
-    run |= _spectra(results, ell) | _numbers(results) | _distances(results, run["z"])
-    found, cold = results.Params, results.get_sigmaR(8.0, var1="delta_nonu", var2="delta_nonu")[::-1]
-    run |= {"omnuh2": found.omnuh2, "omegam": found.omegam, "omega_de": results.omega_de, "zrei": found.get_zrei()}
-    run |= {"chistar": results.comoving_radial_distance(run["zstar"])}
-    run |= {"sigma8_z": results.get_sigma8()[::-1], "fsigma8": results.get_fsigma8()[::-1]}
-    run |= {"sigma8_cb": cold, "growth_rate": grids.growth_rate(cold)}
+    run: dict[str, Any] = {"ell": ell, "k": k, "z": DISTANCE_REDSHIFTS, "z_growth": GROWTH_REDSHIFTS}
+    run |= _spectra(results, ell) | _whole_background(results) | {"zrei": results.Params.get_zrei()}
     run["linear"] = _power(results, "delta_tot", k, nonlinear=False)
     run["linear_cb"] = _power(results, "delta_nonu", k, nonlinear=False)
+    found = results.Params
     found.NonLinear = camb.model.NonLinear_both
     for kind, version in non_linear_versions({"halofit_version": found.NonLinearModel.halofit_version}, ()).items():
         found.NonLinearModel.halofit_version = version

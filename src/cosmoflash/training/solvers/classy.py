@@ -11,10 +11,10 @@ from scipy.interpolate import CubicSpline
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Floats
+from cosmoflash.observables.departure import DISTANCE_REDSHIFTS, GROWTH_REDSHIFTS
 from cosmoflash.observables.multipoles import SPECTRA, from_ell_factor
 from cosmoflash.parameters import DEFAULTS, NEUTRINO_COUNT, names_in
-from cosmoflash.training.solvers import grids
-from cosmoflash.training.solvers.grids import cmb_multipoles, matter_wavenumbers
+from cosmoflash.training.solvers.grids import cmb_multipoles, growth_rate, matter_wavenumbers
 
 _ONE_MASSIVE = 1.0132  # its share of N_eff, at CLASS's default temperature
 _LIGHT = 299_792.458  # km/s
@@ -22,7 +22,7 @@ _LENSED: dict[str, Any] = {"output": "tCl,pCl,lCl", "lensing": "yes", "non_linea
 _VERSIONS: dict[str, dict[str, str]] = {"halofit": {}, "hmcode": {"hmcode_version": "2020"}}
 _MARGIN = 1000  # the multipoles that lensing draws on beyond the last
 _NUMBERS = {"rdrag": "rs_d", "zdrag": "z_d", "age": "age", "YHe": "YHe", "zrei": "z_reio"}
-_REDSHIFTS = grids.GROWTH_REDSHIFTS[:18]  # to z = 3.2; earlier, the non-linear scale nears the highest k
+_REDSHIFTS = GROWTH_REDSHIFTS[:18]  # to z = 3.2; earlier, the non-linear scale nears the highest k
 
 
 @contextmanager
@@ -100,14 +100,14 @@ def _growth(run: Any, z: Floats) -> dict[str, Floats]:
         np.array([sigma(8 / h, redshift) for redshift in z])
         for sigma in (run.sigma, run.sigma_cb if massive else run.sigma)
     )
-    growth = {"sigma8_z": total, "fsigma8": total * grids.growth_rate(total)}
-    return growth | {"sigma8_cb": cold, "growth_rate": grids.growth_rate(cold)}
+    growth = {"sigma8_z": total, "fsigma8": total * growth_rate(total)}
+    return growth | {"sigma8_cb": cold, "growth_rate": growth_rate(cold)}
 
 
 def whole(point: Mapping[str, float], *, lmax: int = 3100, **settings: Any) -> dict[str, Any]:
     """Return every observable of one cosmology."""
     axes = {"ell": cmb_multipoles(lmax), "k": matter_wavenumbers()}
-    axes |= {"z": grids.DISTANCE_REDSHIFTS, "z_growth": _REDSHIFTS}
+    axes |= {"z": DISTANCE_REDSHIFTS, "z_growth": _REDSHIFTS}
     wanted = {"output": "tCl,pCl,lCl,mPk", "l_max_scalars": lmax + _MARGIN, "P_k_max_h/Mpc": 21, "z_max_pk": 3.3}
     kind = settings.get("non_linear", "hmcode").lower()
     with _computed(point, _LENSED | wanted | _VERSIONS.get(kind, {}) | settings) as run:

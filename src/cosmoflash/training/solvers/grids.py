@@ -1,14 +1,11 @@
-"""The multipoles, wavenumbers and redshifts that a data set keeps."""
+"""The multipoles and wavenumbers that a data set keeps, and a derivative on its redshifts."""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import make_interp_spline
 
 from cosmoflash.core.portable import Floats
-
-DISTANCE_REDSHIFTS = np.expm1(np.r_[np.linspace(0, 2, 40, endpoint=False), np.linspace(2, np.log(1151), 43)])
-GROWTH_REDSHIFTS = np.expm1(np.log(7) * np.linspace(0, 1, 24))
-"""Those of a whole run, which holds every observable."""
+from cosmoflash.observables.departure import GROWTH_REDSHIFTS
 
 
 def growth_rate(sigma8_cb: Floats) -> Floats:

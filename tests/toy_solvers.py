@@ -41,3 +41,27 @@ def faulty(point):
 
 def deaf(point):
     return {"x": X, "y": np.exp(point["a"] * np.sin(X))}
+
+
+def expansion_rate(point, z):
+    """A flat universe whose dark energy thaws as (1 + z)^drift."""
+    matter = (point["ombh2"] + point["omch2"]) / (point["H0"] / 100) ** 2
+    return point["H0"] * np.sqrt(matter * (1 + z) ** 3 + (1 - matter) * (1 + z) ** point["drift"])
+
+
+def sound_horizon(point):
+    return 147 * (point["omch2"] / 0.12) ** -0.23 * np.exp(-0.05 * point["drift"])
+
+
+def thawing(point, highest_drift=np.inf):
+    if point["drift"] > highest_drift:
+        raise RuntimeError("too much drift")
+    z = np.linspace(0, 3, 3001)
+    rate = expansion_rate(point, z)
+    distance = np.append(0, np.cumsum(299792.458 * np.diff(z) / expansion_rate(point, z[1:] - 5e-4)))
+    numbers = {"rdrag": sound_horizon(point), "w_today": point["drift"] / 3 - 1}
+    return {"z": z, "hubble": rate, "comoving_distance": distance} | numbers
+
+
+def clocks(cosmology, z, rate):
+    return -0.5 * (((cosmology["gain"] * cosmology.background(z=z)["hubble"] / rate - 1) / 0.01) ** 2).sum()

@@ -170,9 +170,13 @@ class Space:
         scale = np.where(self.logarithmic, self.constrain(NUMPY, u, softness)[0], 1) if self.logarithmic.any() else 1
         return gradient * rate * scale, (under - over) / softness + rate * self.logarithmic
 
+    def flattened(self, x: Floats) -> Floats:
+        """Return x, with the logarithm of each parameter whose prior is flat in that."""
+        return np.where(self.logarithmic, np.log(np.where(self.logarithmic, x, 1)), x)
+
     def unconstrain(self, x: Floats, softness: Floats) -> Floats:
         """Return u."""
-        share = (np.where(self.logarithmic, np.log(np.where(self.logarithmic, x, 1)), x) - self.start) / self.span
+        share = (self.flattened(x) - self.start) / self.span
         under, over = np.log(-np.expm1(-np.maximum([share, 1 - share], 1e-14) / softness))
         return share + self.bounded * softness * (under - over)
 

@@ -167,7 +167,7 @@ def sample_with_jumps(
             run.next_epoch(next((end - len(run.draws) for end in ends if end > len(run.draws)), first))
             continue
         u = np.array(run.draws[kept:]).swapaxes(0, 1)
-        x = density.space.constrain(NUMPY, u, modes.softness)[0]
+        x = density.space.flattened(density.space.constrain(NUMPY, u, modes.softness)[0])
         growth = 1.0 if settings.draws else shortfall(x, x.reshape(settings.chains, -1, density.size), settings.min_ess)
         diverging = np.nanmean(run.divergences[kept:]) > MOST_DIVERGENT * len(starts)
         if diverging and not settings.draws and not settings.acceptance:

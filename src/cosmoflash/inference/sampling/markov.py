@@ -97,7 +97,7 @@ def sample_with_blackjax(
             continue
         if settings.draws or wanted >= _MOST_DRAWS or hopeless:
             break
-        x = density.space.constrain(NUMPY, draws.position, modes.softness)[0]
+        x = density.space.flattened(density.space.constrain(NUMPY, draws.position, modes.softness)[0])
         growth = shortfall(x, x, settings.min_ess)
         if growth <= 1 or (wanted > FIRST_DRAWS and mixing(np.moveaxis(x, -1, 0))[1].max() > _HOPELESS_R_HAT):
             break

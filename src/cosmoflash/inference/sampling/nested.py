@@ -69,7 +69,8 @@ def sample_nested(
             checkpoint.save("nested", arrays, now=done)
             if done:
                 x, log_weights, _ = sampler.posterior()
-                if (wanted := max(wanted, effective_for_widths(x, np.exp(log_weights)).max())) <= sampler.n_eff:
+                for_widths = effective_for_widths(density.space.flattened(x), np.exp(log_weights))
+                if (wanted := max(wanted, for_widths.max())) <= sampler.n_eff:
                     break
             exploring = "nested sampling, calls", sampler.n_like, 0
             progress(*(("effective samples", int(sampler.n_eff), int(wanted)) if sampler.explored else exploring))

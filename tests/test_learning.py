@@ -173,7 +173,7 @@ def test_what_cannot_work_is_refused_by_name_before_any_round(changes, message, 
 @pytest.mark.quick
 def test_a_name_that_camb_lacks_is_refused(tmp_path):
     (tmp_path / "a.yaml").write_text("likelihoods: [act-dr6]\nsolver: {name: CAMB, runs: r}\nparameters: {fde_z: 0.1}")
-    with pytest.raises(InputError, match="no likelihood reads fde_z.*Unrecognized parameter"):
+    with pytest.raises(InputError, match=r"no likelihood reads fde_z.*Unrecognized parameter"):
         read_analysis(tmp_path / "a.yaml").posterior()
     with pytest.raises(InputError, match="without a solver"):
         read_analysis("act-dr6").posterior(resources=Resources(workers=2))

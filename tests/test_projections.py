@@ -164,14 +164,14 @@ def test_limber_spectra_take_windows_batches_and_gradients():
     with jax.enable_x64(True):
         slope = jax.jit(jax.grad(lambda x: direct(LRG | {"omch2": x})["kg"][50]))(0.12)
     assert float(slope) == pytest.approx(
-        (direct(LRG | {"omch2": 0.12001})["kg"][50] - direct(LRG | {"omch2": 0.11999})["kg"][50]) / 2e-5, rel=1e-3
+        (direct(LRG | {"omch2": 0.1202})["kg"][50] - direct(LRG | {"omch2": 0.1198})["kg"][50]) / 4e-4, rel=1e-3
     )
 
 
 @pytest.mark.quick
 def test_limber_spectra_work_in_both_precisions():
     limber = load("cleft").prepare_limber(z=Z, dndz=DNDZ, ell=[100.0])
-    spectrum = jax.jit(lambda b1: limber(LRG | {"b1": b1})["gg"][0])
+    spectrum = jax.jit(lambda b1: limber(LRG | {"b1": b1, "omch2": 0.12 * b1})["gg"][0])
     for x64, tolerance in ((False, 1e-4), (True, 1e-10)):
         with jax.enable_x64(x64):
             assert float(spectrum(1.0)) == pytest.approx(limber(LRG)["gg"][0], rel=tolerance, abs=0)
@@ -180,8 +180,8 @@ def test_limber_spectra_work_in_both_precisions():
 def test_limber_spectra_refuse_what_lies_beyond_the_model():
     with pytest.raises(cf.OutOfRangeError, match="share of"):
         load("cleft").prepare_limber(z=Z, dndz=DNDZ, ell=[1500])(LRG)
-    with pytest.raises(cf.OutOfRangeError, match="dN/dz"):
-        load("heft").prepare_limber(z=Z + 1.4, dndz=DNDZ, ell=[100])
+    with pytest.raises(cf.OutOfRangeError, match="share of"):
+        load("heft").prepare_limber(z=Z + 2.4, dndz=DNDZ, ell=[1000])(LRG)
 
 
 def by_direct_integration(z, dndz, ell, slope):
@@ -211,7 +211,7 @@ def by_direct_integration(z, dndz, ell, slope):
     mm = along(wide, load("matter")(PLANCK, k=wide, z=epochs, kind="hmcode")) * magnified / rate
     return {
         "gg": np.trapezoid(n * n * rate * gg + 2 * n * magnified * gm + magnified * mm, x),
-        "kg": np.trapezoid(kappa * (n * gm + mm), x),
+        "kg": np.trapezoid(kappa * (n * gm + mm), x) * ell * (ell + 1) / (ell + 0.5) ** 2,
     }
 
 
@@ -236,6 +236,18 @@ def test_limber_spectra_match_direct_integration_for_any_distribution(z, dndz):
         found = limber(LRG | {"s_mag": slope})
         for name, truth in by_direct_integration(z, dndz, ell[probed], slope).items():
             np.testing.assert_allclose(found[name][probed], truth, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("shape", "lmax"),
+    [(lambda z: z**2 * np.exp(-((z / 0.2) ** 3)), 200), (lambda z: np.exp(-0.5 * ((z - 0.6) / 0.25) ** 2), 300)],
+)
+def test_nearby_galaxies_depend_little_on_how_their_spectrum_is_continued(shape, lmax):
+    z, ell = np.linspace(0, 2, 401), np.linspace(20, lmax, 4)
+    found = load("cleft").prepare_limber(z=z, dndz=shape(z), ell=ell)(LRG)
+    for name, truth in by_direct_integration(z, shape(z), ell, 0.4).items():
+        print(found[name] / truth - 1)
+        np.testing.assert_allclose(found[name], truth, rtol=2e-3)
 
 
 def test_many_bins_take_little_memory_and_too_many_entries_are_refused():

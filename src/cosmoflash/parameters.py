@@ -157,8 +157,10 @@ STAND_INS = {
     "hrdrag": StandIn("H0", Parameter("hrdrag", 30.0, 300.0, "Mpc"), 99.5),
     "omegam": StandIn("omch2", Parameter("omegam", 0.05, 2.5), 0.31),
     "sigma8": StandIn("logA", Parameter("sigma8", 0.02, 4.0), 0.8, ("ns",)),
+    "S8": StandIn("logA", Parameter("S8", 0.02, 4.0), 0.8, ("ns",)),
 }
 """Those that an emulator solves for itself."""
+AMPLITUDES = frozenset(name for name, stand_in in STAND_INS.items() if stand_in.target == "logA")
 BARYON_FRACTION = "fb"
 _ALL_STAND_INS = STAND_INS | {BARYON_FRACTION: StandIn("ombh2", Parameter(BARYON_FRACTION, 0.0, 1.0), 0.157)}
 NAMES = frozenset({*TABLE, *ALIASES, *_ALL_STAND_INS})

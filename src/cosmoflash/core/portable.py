@@ -94,23 +94,24 @@ class Arrays:
     def dot(self, x: Array, matrix: Dense | Band) -> Array:
         """Apply a constant matrix to the last axis of a vector or of a stack of them."""
         if isinstance(matrix, Band):
-            return self._taps(x, matrix.first, np.moveaxis(matrix.values, -1, 0))
+            return self.taps(x, matrix.first, np.moveaxis(matrix.values, -1, 0))
         if matrix.values.ndim == 3:
             return self.matmul(x[:, None, :], matrix.values)[:, 0]
         return self.matmul(x, matrix.values)
 
-    def _taps(self, x: Array, first: Array, weights: Array) -> Array:
+    def taps(self, x: Array, first: Array, weights: Array) -> Array:
+        """Return the sum of the values from ``first`` on, along the last axis, times the weights."""
         return sum(x[..., first + tap] * weight for tap, weight in enumerate(weights))
 
     def dot_with(self, x: Array, matrices: tuple[Band, ...], index: Array) -> Array:
         """Apply one of several matrices that differ only in their values."""
         weights = np.stack([np.moveaxis(band.values, -1, 0) for band in matrices])
-        return self._taps(x, matrices[0].first, self.asarray(weights)[index])
+        return self.taps(x, matrices[0].first, self.asarray(weights)[index])
 
     def spline(self, coefficients: Array, position: Array) -> Array:
         """Evaluate uniform cubic B-splines, shape ``(rows, n)``, at positions from 0 to ``n - 3``."""
         first = self.library.clip(position.astype(int), 0, coefficients.shape[1] - 4)
-        return self._taps(coefficients, first, cubic_weights(position - first))
+        return self.taps(coefficients, first, cubic_weights(position - first))
 
     def concrete(self, values: Array) -> Floats | None:
         """Return values as a NumPy array, or None while they are being traced."""

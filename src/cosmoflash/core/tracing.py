@@ -32,7 +32,8 @@ class Traced(Arrays):
         blocks = band_blocks(matrix) if isinstance(matrix, Band) else dense_blocks(matrix.values)
         return jnp.concatenate([self.matmul(x[..., block.inputs], block.values) for block in blocks], axis=-1)
 
-    def _taps(self, x: Array, first: Array, weights: Array) -> Array:
+    def taps(self, x: Array, first: Array, weights: Array) -> Array:
+        """Gather without checking the indices."""
         promise = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
         return sum(x.at[..., first + tap].get(**promise) * weight for tap, weight in enumerate(weights))
 

@@ -36,7 +36,7 @@ class _Names(NamedTuple):
 @lru_cache(maxsize=256)
 def _meaning(given: tuple[str, ...]) -> _Names:
     targets = parameters.targets_of(given)
-    solving_reach = Reach.MATTER if "sigma8" in given else Reach.GEOMETRY
+    solving_reach = Reach.GEOMETRY if parameters.AMPLITUDES.isdisjoint(given) else Reach.MATTER
     converted = (name if name in STAND_INS else target for target, name in targets.items())
     return _Names(
         tuple((name, ALIASES[name].target, ALIASES[name].convert) for name in given if name in ALIASES),
@@ -83,8 +83,8 @@ class Cosmology:
     Parameters
     ----------
     values
-        The cosmological parameters, under any alias. An acoustic angle or ``hrdrag``, ``omegam``, ``sigma8`` and ``fb``
-        may be given in place of ``H0``, ``omch2``, ``logA`` and ``ombh2``.
+        The cosmological parameters, under any alias. An acoustic angle or ``hrdrag``, ``omegam``, ``sigma8`` or ``S8``,
+        and ``fb`` may be given in place of ``H0``, ``omch2``, ``logA`` and ``ombh2``.
     emulators
         Files or emulators to use in place of the shipped ones, by model.
     nuisances
@@ -96,8 +96,8 @@ class Cosmology:
     def __init__(self, values: Values, /, *, emulators: Any = None, nuisances: Values | None = None) -> None:
         if not isinstance(values, dict | Mapping):
             raise InputError(f"parameters go in one mapping from names to values, not a {type(values).__name__}.")
-        self._supplier = _supplier_of(emulators)
-        self._emulators = known = self._supplier.emulators
+        self.supplier = _supplier_of(emulators)
+        self._emulators = known = self.supplier.emulators
         if not parameters.NAMES.issuperset(values):
             self._require_known(values)
         self._given, self.nuisances = dict(values), dict(nuisances or {})
@@ -167,7 +167,7 @@ class Cosmology:
             for name in stand_ins * bool(self._emulators.sources):
                 self._emulators.require_background_for(name)
             background = background or self._emulators.use("background", self._names.solving_reach)
-            found = self._supplier.solved(self, background, {name: values[name] for name in self._names.solving})
+            found = self.supplier.solved(self, background, {name: values[name] for name in self._names.solving})
             for name in stand_ins:
                 del values[name]
                 values[STAND_INS[name].target] = found[STAND_INS[name].target]
@@ -210,8 +210,8 @@ class Cosmology:
             return self["ombh2"] / (self["ombh2"] + self["omch2"])
         if target not in parameters.REQUIRED and target in (*GEOMETRY, *LATE):
             return self.shared(_NUMBERS[_reach_of_number(name)])[name]
-        if name in self._supplier.further_numbers:
-            return self._supplier.further_number(self, name)
+        if name in self.supplier.further_numbers:
+            return self.supplier.further_number(self, name)
         if self._emulators.knows(name):
             raise MissingParameterError(f"missing parameter: {target}.", (target,))
         advice = parameters.advice_on(name, (*GEOMETRY, *LATE, *self.nuisances))
@@ -219,18 +219,18 @@ class Cosmology:
 
     def _numbers(self, reach: Reach) -> Any:
         self._emulators.require_background_for("a derived number", "omegam" if reach == Reach.GEOMETRY else "sigma8")
-        return self._supplier.remembered("background", reach, {"growth": reach > Reach.GEOMETRY})(self)
+        return self.supplier.remembered("background", reach, {"growth": reach > Reach.GEOMETRY})(self)
 
     def _galaxies(self, model: str, bias: Values | None, options: Values) -> Any:
         if bias is not None and not isinstance(bias, Mapping):
             raise InputError(f"bias goes in one mapping from names to values, not a {type(bias).__name__}.")
         if clash := [name for name in bias or () if self._emulators.knows(name)]:
             raise InputError(f"{clash[0]} belongs to the cosmology, and not among the bias terms.")
-        return self._supplier.remembered(model, None, options)(self, bias)
+        return self.supplier.remembered(model, None, options)(self, bias)
 
     def cmb(self, **options: Any) -> Any:
         """Return the CMB spectra, with the options of the `cmb` emulator."""
-        return self._supplier.remembered("cmb", None, options)(self)
+        return self.supplier.remembered("cmb", None, options)(self)
 
     def background(self, **options: Any) -> Any:
         """Return distances, growth and derived numbers, with the options of the `background` emulator.
@@ -239,11 +239,11 @@ class Cosmology:
         """
         if self._emulators.sources and not self._emulators.background_gives("sigma8"):
             options = {"growth": False} | options
-        return self._supplier.remembered("background", None, options)(self)
+        return self.supplier.remembered("background", None, options)(self)
 
     def matter(self, **options: Any) -> Any:
         """Return P(k), with the options of the `matter` emulator."""
-        return self._supplier.remembered("matter", None, options)(self)
+        return self.supplier.remembered("matter", None, options)(self)
 
     def rsd(self, bias: Values | None = None, /, **options: Any) -> Any:
         """Return galaxy multipoles for some bias terms, with the options of the `rsd` emulator."""
@@ -303,6 +303,6 @@ def _register_with_jax() -> None:
 
     jax.tree_util.register_pytree_node(
         Cosmology,
-        lambda cosmology: ((cosmology._given, cosmology.nuisances), cosmology._supplier),
+        lambda cosmology: ((cosmology._given, cosmology.nuisances), cosmology.supplier),
         lambda supplier, parts: _rebuilt(parts[0], supplier, parts[1]),
     )

@@ -15,11 +15,14 @@ from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Array, Floats
 from cosmoflash.core.prepared import Prepared, namespace_of
 from cosmoflash.cosmology.emulators import Emulators
+from cosmoflash.observables.angular.power import Ranges
 from cosmoflash.observables.projection import Sampled, refuse_tail
 from cosmoflash.parameters import Reach
 
 if TYPE_CHECKING:
     from cosmoflash.cosmology.cosmology import Cosmology
+    from cosmoflash.observables.angular.integrals import LimberIntegrals, Measured
+    from cosmoflash.observables.angular.tracers import Tracer
 
 Prediction = Callable[["Cosmology"], Any]
 
@@ -52,6 +55,23 @@ class Folded(NamedTuple):
     coefficients: Prediction
     matrices: list[Floats]
     offsets: list[Floats]
+
+
+class AngularRows(NamedTuple):
+    """Limber integrals, and the predictions that they take."""
+
+    integrals: LimberIntegrals
+    background: Prediction
+    matter: Prediction
+    growth: Prediction | None
+    tables: Prediction | None
+
+    def rows(self, cosmology: Cosmology, values: Mapping[str, Any], *, judge_traced: bool = False) -> Array:
+        """Return every statistic's rows, laid end to end, given the tracers' parameters."""
+        growth = self.growth(cosmology)["sigma8_z"] if self.growth else np.empty(0)
+        tables = self.tables(cosmology) if self.tables else {}
+        given = self.integrals.inputs(self.background(cosmology), self.matter(cosmology), growth, tables, values)
+        return self.integrals(given, judge_traced=judge_traced)
 
 
 def highest_needed(windows: Mapping[str, Floats], limit: int) -> int:
@@ -203,22 +223,32 @@ class Supplier:
 
         return terms
 
+    def ranges(self, model: str) -> Ranges:
+        """Return how far a model's spectra go in k and z."""
+        return Ranges(self.emulators[model].k_range, self.emulators[model].z_range[1])
+
     def angular_spectra(
-        self, model: str, *, kind: str, **options: Any
-    ) -> Callable[[Cosmology, Mapping[str, Any]], Any]:
-        """Return C_ℓ^gg and C_ℓ^κg, as a function of the cosmology and of the tracer's parameters."""
-        from cosmoflash.observables.limber import LimberIntegrals
+        self, tracers: Mapping[str, Tracer], measured: Mapping[Any, Measured], kind: str, *, merged: bool = True
+    ) -> AngularRows:
+        """Return some statistics of some tracers. Unless ``merged`` is off, distances share a call with others'."""
+        from cosmoflash.observables.angular.integrals import LimberIntegrals
 
-        integrals = LimberIntegrals(self.emulators[model], self.emulators["matter"], **options)
-        galaxies = self.request(model, **integrals.tracer_grid)
-        matter = self.request("matter", kind=kind, **integrals.matter_grid)
-        background = self.background(integrals.background_z)
+        def background(z: Floats, *, growth: bool) -> Prediction:
+            reach = Reach.MATTER if growth else Reach.GEOMETRY
+            return (
+                self.background(z, growth=growth) if merged else self.request("background", reach, z=z, growth=growth)
+            )
 
-        def spectra(cosmology: Cosmology, tracer: Mapping[str, Any]) -> Any:
-            bias = {name: value for name, value in tracer.items() if name != "s_mag"}
-            return integrals(galaxies(cosmology, bias), matter(cosmology), background(cosmology), tracer["s_mag"])
-
-        return spectra
+        models = {"matter", *(getattr(tracer, "bias", "linear") for tracer in tracers.values())} - {"linear"}
+        integrals = LimberIntegrals(tracers, measured, {model: self.ranges(model) for model in models})
+        power, galaxies = integrals.matter, integrals.galaxies
+        return AngularRows(
+            integrals,
+            background(integrals.background_z, growth=False),
+            self.request("matter", k=power.grid.k, z=power.epochs, kind=kind, large_scales="continue"),
+            background(power.epochs, growth=True) if integrals.aligned else None,
+            self.request(galaxies.model, k=galaxies.grid.k, z=galaxies.epochs, output="terms") if galaxies else None,
+        )
 
 
 class Emulated(Supplier):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cosmoflash.cosmology.late_distances import LateDistances
 from cosmoflash.inference.likelihoods.base import Likelihood
 from cosmoflash.inference.priors import Prior, uniform
-from cosmoflash.parameters import TABLE, Reach, reach_of, target_of
+from cosmoflash.parameters import AMPLITUDES, TABLE, Reach, reach_of, target_of
 
 _PRIORS = {
     "omegam": uniform(0.01, 0.99),
@@ -45,7 +45,7 @@ def late_model(likelihood: Likelihood, stated: Collection[str], derived_priors: 
         scales = {"H0", "h", "hrdrag", "rdrag"}
         read = measured | {name for name in stated if name not in scales and reach_of(name) == Reach.GEOMETRY}
         return LateModel(defaults, read, False, [])
-    if "rdrag" in measured or "logA" in taken - set(map(target_of, {"sigma8"} & set(stated))):
+    if "rdrag" in measured or "logA" in taken - set(map(target_of, AMPLITUDES & set(stated))):
         return None
     held = {
         name: TABLE[name].typical for name in ("ombh2", "ns", "H0") if name not in taken | set(map(target_of, defaults))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cosmoflash import parameters as table
-from cosmoflash.core.errors import InputError
+from cosmoflash.core.errors import InputError, OutOfRangeError
 from cosmoflash.core.numbers import as_numbers
 from cosmoflash.core.portable import NUMPY, Array, Floats
 from cosmoflash.core.precision import TwoPrecisions
@@ -33,6 +33,7 @@ from cosmoflash.parameters import Reach, target_of
 DERIVED = ("H0", "ombh2", "omch2", "logA", "omegam", "sigma8", "S8", "rdrag", "thetastar", "cosmomc_theta", "age")
 W_PLUS_WA = "w+wa"
 _LATE = ("logA", "sigma8", "S8")
+_GUARDED_DRAWS = 20
 _CALLS_ON_NUMPY = 512  # more than the diagnostics of a fit ask for
 
 
@@ -158,7 +159,9 @@ class Posterior(TwoPrecisions):
             self.emulators.require_background_for(name)
         self.supplier.finish_requests()
         self.emulators.require_one_background()
-        return needs._replace(missing=needs.missing + ["ns"] * ("sigma8" in stand_ins and bool(self.emulators.uses)))
+        return needs._replace(
+            missing=needs.missing + ["ns"] * bool(stand_ins & table.AMPLITUDES and self.emulators.uses)
+        )
 
     def _require_effects(self, given: Mapping[str, Any], read: set[str]) -> None:
         """Refuse a name that nothing reads, and an emulator that nothing calls."""
@@ -186,7 +189,7 @@ class Posterior(TwoPrecisions):
         return needed
 
     def _notes(self, given: Priors, read: set[str]) -> list[str]:
-        notes = [*self.likelihood.notes] + [
+        notes = [*self.likelihood.notes, *self.term.notes] + [
             f"the prior on {name} is cut to the emulators' range [{prior.bounds[0]:g}, {prior.bounds[1]:g}]"
             for name, prior in self.priors.items()
             if prior.bounds != self.asked[name].bounds and not prior.normal
@@ -203,7 +206,11 @@ class Posterior(TwoPrecisions):
             f"{why}: {'; '.join(f'{name} {priors[name]}' for name in names)}" for why, names in groups.items() if names
         ]
         notes += self.late.notes if self.late else []
-        if table.FEEDBACK in given and "cmb" in self.emulators.uses and self.emulators.leaves_out_feedback("cmb"):
+        if (
+            table.FEEDBACK in (*self.fixed, *self.names)
+            and "cmb" in self.emulators.uses
+            and self.emulators.leaves_out_feedback("cmb")
+        ):
             notes.append(FEEDBACK_NOTE)
         reach = max(self.emulators.uses.values(), default=-1)
         idle = [
@@ -225,7 +232,20 @@ class Posterior(TwoPrecisions):
 
     def problems(self, samples: Mapping[str, Floats]) -> list[str]:
         """Return any reason not to trust the predictions at some draws, other than the emulators' box."""
-        return []
+        draws = np.transpose([samples[name].ravel() for name in self.names])
+        refusals = [why for x in draws[:: -(-len(draws) // _GUARDED_DRAWS)] if (why := self.refusal_at(x))]
+        return [f"at {len(refusals)} of {_GUARDED_DRAWS} draws, {refusals[0].rstrip('.')}"] if refusals else []
+
+    def refusal_at(self, x: Floats) -> str:
+        """Return why a likelihood's guard refuses a point, or nothing."""
+        cosmology = self.cosmology(x)
+        try:
+            with jax.enable_x64(True):
+                for guard in self.term.guards:
+                    guard(cosmology)
+        except OutOfRangeError as error:
+            return str(error)
+        return ""
 
     def range_of(self, name: str) -> tuple[float, float]:
         """Return the emulators' range of a parameter that they take directly, under any alias."""

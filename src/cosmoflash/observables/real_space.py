@@ -45,7 +45,8 @@ class Weights(NamedTuple):
 
 
 @jitable
-def _cleft_mix(xp: Namespace, theta: Array) -> tuple[Array, Array]:
+def cleft_mix(xp: Namespace, theta: Array) -> tuple[Array, Array]:
+    """Return the flat `bias_mix` of `cleft`."""
     b1, b2, bs, b3 = theta[B1], theta[B1 + 1], theta[B1 + 2], theta[B1 + 3]
     zeros = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     cross = xp.array((1.0, 0.5 * b1, 0.0, 0.5 * b2, 0.0, 0.0, 0.5 * bs, 0.0, 0.0, 0.0, 0.5 * b3, 0.0, 0.0))
@@ -54,7 +55,8 @@ def _cleft_mix(xp: Namespace, theta: Array) -> tuple[Array, Array]:
 
 
 @jitable
-def _heft_mix(xp: Namespace, theta: Array) -> tuple[Array, Array]:
+def heft_mix(xp: Namespace, theta: Array) -> tuple[Array, Array]:
+    """Return the flat `bias_mix` of `heft`."""
     b1, b2, bs, bk = theta[B1], theta[B1 + 1], theta[B1 + 2], -theta[B1 + 3]
     o = 0.0
     gg = (o, o, 1.0, o, 2 * b1, b1 * b1, o, b2, b1 * b2, b2 * b2 / 4, o, 2 * bs, 2 * b1 * bs, b2 * bs, bs * bs)
@@ -68,7 +70,7 @@ def _heft_mix(xp: Namespace, theta: Array) -> tuple[Array, Array]:
 @jitable
 def bias_mix(xp: Namespace, tracer: Tracer, theta: Array) -> tuple[Array, Array]:
     """Return each table's weight in gg, gm, mm and in the k² parts of gg and gm; and the shot noise."""
-    mix, noise = _heft_mix(xp, theta) if tracer.hybrid else _cleft_mix(xp, theta)
+    mix, noise = heft_mix(xp, theta) if tracer.hybrid else cleft_mix(xp, theta)
     return mix.reshape((5, -1)), noise
 
 

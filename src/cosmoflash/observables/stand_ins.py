@@ -1,4 +1,4 @@
-"""Find H0, omch2 and logA from an acoustic angle or hrdrag, omegam and sigma8."""
+"""Find H0, omch2 and logA from an acoustic angle or hrdrag, omegam, and sigma8 or S8."""
 
 import math
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from cosmoflash.core.portable import Array, Namespace, jitable
 from cosmoflash.core.program import Program
 from cosmoflash.observables import expansion
 from cosmoflash.observables.expansion import BackgroundModel, Densities
-from cosmoflash.parameters import H0, LOGA, NS, OMBH2, OMCH2
+from cosmoflash.parameters import AMPLITUDES, H0, LOGA, NS, OMBH2, OMCH2
 
 _NEWTON_STEPS = 5
 _SLOPE_STEP = 1e-3  # in ln H0; wide enough for float32, and each step still gains three digits
@@ -22,12 +22,16 @@ _HRDRAG = RULERS.index("hrdrag")
 
 
 class Given(NamedTuple):
-    """Which stand-ins the input vector holds. ``ruler`` is a place in `RULERS`, or −1."""
+    """Which stand-ins the input vector holds. ``ruler`` is a place in `RULERS`, or −1.
+
+    The amplitude that is given is σ8 (Ω_m/0.3) to the power ``with_omegam``.
+    """
 
     cosmos: BackgroundModel
     ruler: int
     omegam: bool
     sigma8: bool
+    with_omegam: float
 
 
 @jitable
@@ -96,8 +100,12 @@ def solve(xp: Namespace, given: Given, theta: Array) -> tuple[Array, Array]:
     theta = _with_hubble(xp, given, theta, hubble)
     if given.sigma8:
         cosmos = given.cosmos
-        features = expansion.late_features(xp, cosmos, theta, expansion.densities(xp, cosmos, theta), 0.0)
-        logA = 2.0 * (xp.log(theta[LOGA]) - evaluate(xp, cosmos.growth, features)[0])
+        parts = expansion.densities(xp, cosmos, theta)
+        features = expansion.late_features(xp, cosmos, theta, parts, 0.0)
+        matter = (parts.cold + expansion.omnuh2(xp, parts)) / (0.3e-4 * hubble * hubble)
+        logA = 2.0 * (
+            xp.log(theta[LOGA]) - given.with_omegam * xp.log(matter) - evaluate(xp, cosmos.growth, features)[0]
+        )
         theta = xp.concatenate((theta[:LOGA], xp.array((logA,)), theta[NS:]))
     return theta, xp.array((solutions, mismatch))
 
@@ -107,4 +115,5 @@ def solver(cosmos: BackgroundModel, names: frozenset[str]) -> Program:
     ruler = next((place for place, name in enumerate(RULERS) if name in names), -1)
     limit = Limit(f"the relative miss in {RULERS[ruler]}", -2e-6, 2e-6, "no H0 in the trained range gives this value")
     unique = Limit(f"the number of H0 with this {RULERS[ruler]}", 0.0, 1.0, "in so open a universe, give H0 itself")
-    return Program(solve, Given(cosmos, ruler, "omegam" in names, "sigma8" in names), (unique, limit))
+    given = Given(cosmos, ruler, "omegam" in names, bool(names & AMPLITUDES), 0.5 * ("S8" in names))
+    return Program(solve, given, (unique, limit))

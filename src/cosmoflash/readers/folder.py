@@ -39,7 +39,7 @@ def data_sets() -> dict[str, list[Remote]]:
     """Return the files of each set."""
     return {
         name: [
-            Remote(f"{group['folder']}/{file}", group["url"] + quote(file), digest)
+            Remote(f"{group['folder']}/{file}", group["url"] + quote(group.get("published_as", file)), digest)
             for group in groups
             for file, digest in group["files"].items()
         ]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cosmoflash import parameters
-from cosmoflash.core.portable import Array
+from cosmoflash.core.portable import Array, Dense
 from cosmoflash.core.prepared import Prepared, namespace_of
 from cosmoflash.cosmology.emulators import Emulators
 from cosmoflash.inference.learning.whole_runs import AXES, Outputs
@@ -108,7 +108,10 @@ class FirstGuess:
 
         def guess(point: Point) -> dict[str, Array]:
             rows = form.coefficients.unchecked(near_box(emulator, {**point, "H0": point[MATCHED]}))
-            return {name: rows[row] @ matrix[row] + offset[row] for row, name in enumerate(names)}
+            return {
+                name: namespace_of(rows).dot(rows[row], Dense(matrix[row])) + offset[row]
+                for row, name in enumerate(names)
+            }
 
         return guess
 

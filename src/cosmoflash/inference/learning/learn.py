@@ -19,6 +19,7 @@ from cosmoflash.inference.learning.rounds import Rounds
 from cosmoflash.inference.learning.settings import Resources
 from cosmoflash.inference.learning.stored_runs import StoredRuns, digest, stored_runs
 from cosmoflash.inference.learning.tabulated import RUN, FirstGuesses, Given
+from cosmoflash.inference.learning.whole_runs import made_from
 from cosmoflash.inference.likelihoods.mock import mocked
 from cosmoflash.inference.priors import Prior
 from cosmoflash.inference.sampling.settings import Progress
@@ -60,7 +61,7 @@ def _with_a_run(runs: StoredRuns, supplier: Given, point: Mapping[str, float]) -
 def _first_guess(analysis: Analysis, stated: Mapping[str, Prior | float], runs: StoredRuns) -> LearnedPosterior:
     """Return the posterior on the emulators alone, which shows what the likelihoods need."""
     for name in stated.keys() & table.STAND_INS.keys():
-        if (number := "rdrag" if name == "hrdrag" else name) not in runs.example:
+        for number in made_from(name) - runs.example.keys():
             raise InputError(f"{name} cannot stand for {table.target_of(name)}, since the solver returns no {number}.")
     likelihood, mock, curved = analysis.joint(), dict[str, float](), "omk" in runs.names
     if analysis.mock is not None:

@@ -17,13 +17,11 @@ from cosmoflash.inference.learning.corrections import Learned, WholeRun
 from cosmoflash.inference.learning.failures import MOST_FAILED, Attempts
 from cosmoflash.inference.learning.first_guess import with_typical_values
 from cosmoflash.inference.learning.tabulated import RUN, FirstGuesses, Given
-from cosmoflash.inference.learning.whole_runs import value_of
+from cosmoflash.inference.learning.whole_runs import made_from, value_of
 from cosmoflash.inference.likelihoods.base import Joint, LikelihoodTerm, Priors
 from cosmoflash.inference.posterior import Posterior
 from cosmoflash.inference.priors import Prior
 from cosmoflash.parameters import Reach
-
-_MADE_FROM = {"S8": ("sigma8", "omegam"), "H0": (), "ombh2": (), "omch2": (), "logA": ()}
 
 
 class Errors(NamedTuple):
@@ -96,7 +94,7 @@ class LearnedPosterior(Posterior):
 
     def _derivable(self, everything: Priors) -> list[str]:
         returned = self.supplier.example.keys()
-        names = [name for name in super()._derivable(everything) if returned >= {*_MADE_FROM.get(name, (name,))}]
+        names = [name for name in super()._derivable(everything) if returned >= made_from(name)]
         if clash := [name for name in self.supplier.further_numbers if name in everything]:
             raise InputError(f"{clash[0]} is both a parameter and an output of the solver.")
         return names + list(self.supplier.further_numbers)
@@ -108,7 +106,7 @@ class LearnedPosterior(Posterior):
     def problems(self, samples: Mapping[str, Floats]) -> list[str]:
         """Return the solver's failures, if they hold too much of the posterior."""
         if (share := self.attempts.share(samples)) <= MOST_FAILED:
-            return []
+            return super().problems(samples)
         described = self.attempts.described(blind=self.blind)
         return [f"the solver fails on about {share:.0%} of the posterior: {described}; mend it, or narrow that prior"]
 

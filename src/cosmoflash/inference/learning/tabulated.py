@@ -17,6 +17,7 @@ from cosmoflash.cosmology.emulators import Emulators
 from cosmoflash.cosmology.suppliers import Folded, Prediction, Supplier, highest_needed, reach_of_request, window_up_to
 from cosmoflash.inference.learning.whole_runs import AXES, INPUTS, NUMBERS, Outputs, further_numbers
 from cosmoflash.observables import options
+from cosmoflash.observables.angular.power import Ranges
 from cosmoflash.observables.background import DISTANCES, GEOMETRY, LATE
 from cosmoflash.observables.expansion import GROWTH
 from cosmoflash.observables.matter import CURVED_FROM, KINDS
@@ -105,6 +106,13 @@ class Tabulated(Supplier):
             return method(**given)
         except TypeError as error:
             raise InputError(f"{model}: {str(error).partition('() ')[2]}.") from None
+
+    def ranges(self, model: str) -> Ranges:
+        """Return how far the solver's P(k) goes."""
+        if model != "matter":
+            self.request(model)
+        self._require("k")
+        return Ranges(self._span("k"), self._span("z_growth")[1])
 
     def highest_multipole(self, spectra: list[str]) -> int:
         """Return how far some CMB spectra go."""

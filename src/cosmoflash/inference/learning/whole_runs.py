@@ -30,6 +30,11 @@ _PRODUCTS = (*DISTANCES[3:], "hrdrag", "omegamh2", "S8")
 _MOST_NODES = {"z": 120, "z_growth": 40, "k": 500}
 
 
+def made_from(number: str) -> set[str]:
+    """Return the outputs that a derived number needs."""
+    return {"S8": {"sigma8", "omegam"}, "hrdrag": {"rdrag"}}.get(number, {number} - set(INPUTS))
+
+
 def further_numbers(outputs: Outputs) -> tuple[str, ...]:
     """Return the derived numbers that only this solver has."""
     return tuple(name for name in outputs if name not in (*AXES, *GRIDS, *NUMBERS))
@@ -91,6 +96,8 @@ def checked_outputs(point: Mapping[str, float], returned: Mapping[str, Floats]) 
 
 def value_of(name: str, point: Mapping[str, float], outputs: Outputs) -> float:
     """Return a run's value of one of its inputs, or of a stand-in for one."""
+    if name == "S8":
+        return float(outputs["sigma8"] * (outputs["omegam"] / 0.3) ** 0.5)
     if name == "hrdrag":
         return float(outputs["rdrag"] * point["H0"] / 100)
     return float(point[name] if name in point else outputs[name])

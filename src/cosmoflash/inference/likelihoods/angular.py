@@ -1,20 +1,22 @@
 """Galaxies and CMB lensing in projection: C_ℓ^gg and C_ℓ^κg in redshift bins."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
 
 from cosmoflash.core.errors import InputError
-from cosmoflash.core.portable import Array
+from cosmoflash.core.portable import Array, Floats
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.suppliers import Supplier
 from cosmoflash.inference.likelihoods.base import Name, Priors, SampleData, Source
 from cosmoflash.inference.likelihoods.galaxies.linear_model import Galaxies, merged_priors
 from cosmoflash.inference.priors import PriorOrValue, normal, uniform
-from cosmoflash.observables.limber import SPECTRA
+from cosmoflash.observables.angular.integrals import Measured
+from cosmoflash.observables.angular.tracers import CMBLensing, Lens, Tracer
+from cosmoflash.observables.limber import CMB, SPECTRA, measured_of
 from cosmoflash.readers.arrays import describe, read_array, read_columns, require_kept_rows
 from cosmoflash.readers.documents import Section
 
@@ -24,6 +26,17 @@ DEFAULT_PRIORS: dict[str, Priors] = {
     "heft": {**_BIAS, "bk": uniform(-5, 5), "s_mag": 0.4},
 }
 _SHOT_NOISE_WIDTH = 0.3
+
+
+class _Read(NamedTuple):
+    """One bin's galaxies, the statistics that are kept, its data before the cut, and the shape of its shot noise."""
+
+    lens: Lens
+    measured: dict[str, Measured]
+    ell: Floats
+    data: Floats
+    keep: Floats
+    shot_noise: Floats
 
 
 class Bin(Section):
@@ -52,8 +65,8 @@ class Bin(Section):
     z_eff: float | Literal["mean"] | None = "mean"
     priors: dict[str, PriorOrValue] = Field(default_factory=dict)
 
-    def data_and_model(self, supplier: Supplier, model: str, kind: str) -> SampleData:
-        """Read the data, and fold the windows into the Limber integrals."""
+    def read(self, model: str) -> _Read:
+        """Read the data and the windows."""
         ell, *columns = read_columns(self.data, ("ℓ", "gg", "kg"), before_cuts=True)
         z, dndz = read_columns(self.dndz, ("z", "dN/dz"))
         keep = (self.lmin <= ell) & (ell <= self.lmax)
@@ -70,26 +83,17 @@ class Bin(Section):
                     f"{describe((self.windows or {})[name], 'window')} has {len(window)} rows, "
                     f"but the data have {len(ell)} bands."
                 )
-        where = {"windows": {name: window[keep] for name, window in windows.items()}} if windows else {"ell": ell[keep]}
-        predict = supplier.angular_spectra(model, z=z, dndz=dndz, z_eff=self.z_eff, kind=kind, **where)
-        flat = self.shot_noise * np.append(
-            windows["gg"][keep].sum(axis=1) if windows else np.ones(keep.sum()), np.zeros(keep.sum())
-        )
-
-        def spectra(cosmology: Cosmology) -> Array:
-            found = predict(cosmology, {name: cosmology[f"{name}_{self.name}"] for name in DEFAULT_PRIORS[model]})
-            return jnp.stack([jnp.concatenate([found[name] for name in SPECTRA]), flat])
-
-        return SampleData(
-            self.name,
+        cut = {name: window[keep] for name, window in windows.items()}
+        measured = measured_of(self.name, None if cut else ell[keep], cut or None)
+        flat = self.shot_noise * np.append(cut["gg"].sum(axis=1) if cut else np.ones(keep.sum()), np.zeros(keep.sum()))
+        lens = Lens(z, dndz, bias=model, z_eff=self.z_eff, shifts=False)
+        return _Read(
+            lens,
+            {f"{name} of {self.name}": measured[name] for name in SPECTRA},
+            ell,
             np.concatenate(columns),
-            np.tile(ell, 2),
-            np.repeat(SPECTRA, len(ell)),
-            "ℓ",
-            np.tile(keep, 2),
-            [f"{name}_{self.name}" for name in DEFAULT_PRIORS[model]],
-            [f"shot_{self.name}"],
-            spectra,
+            keep,
+            flat,
         )
 
 
@@ -115,4 +119,27 @@ class Angular(Galaxies):
 
     def sample_data(self, supplier: Supplier) -> Sequence[SampleData]:
         """Return each bin's data and model."""
-        return [lenses.data_and_model(supplier, self.model, self.kind) for lenses in self.bins]
+        read = {lenses.name: lenses.read(self.model) for lenses in self.bins}
+        tracers: dict[str, Tracer] = {name: one.lens for name, one in read.items()}
+        measured = {key: pair for one in read.values() for key, pair in one.measured.items()}
+        prepared = supplier.angular_spectra(tracers | {CMB: CMBLensing()}, measured, self.kind)
+        inputs = {name: [f"{own}_{name}" for own in DEFAULT_PRIORS[self.model]] for name in read}
+
+        def rows(cosmology: Cosmology) -> Array:
+            return prepared.rows(cosmology, {own: cosmology[own] for names in inputs.values() for own in names})
+
+        def sample(name: str, one: _Read) -> SampleData:
+            first, last = (prepared.integrals.places[key] for key in one.measured)
+            return SampleData(
+                name,
+                one.data,
+                np.tile(one.ell, 2),
+                np.repeat(SPECTRA, len(one.ell)),
+                "ℓ",
+                np.tile(one.keep, 2),
+                inputs[name],
+                [f"shot_{name}"],
+                lambda cosmology: jnp.stack([cosmology.shared(rows)[first.start : last.stop], one.shot_noise]),
+            )
+
+        return [sample(name, one) for name, one in read.items()]

@@ -123,6 +123,10 @@ class LikelihoodTerm(NamedTuple):
         The part of ln L that is the volume of those parameters. Without it, ln L is maximised over them.
     members
         The terms of a sum, by name.
+    notes
+        What results must say about priors that the user did not write.
+    guards
+        Predictions that refuse, at a plain NumPy point, what they would be too slow to look for in every sample.
     """
 
     log_likelihood: Callable[[Cosmology], Array]
@@ -136,6 +140,8 @@ class LikelihoodTerm(NamedTuple):
     misfit: Callable[[Cosmology], Array] | None = None
     log_occam: Callable[[Cosmology], Array] = no_factor
     members: Mapping[str, LikelihoodTerm] = MappingProxyType({})
+    notes: Sequence[str] = ()
+    guards: Sequence[Prediction] = ()
 
     def chi2(self, cosmology: Cosmology) -> Array:
         """Return χ², or for a user's function −2 ln L."""
@@ -155,6 +161,8 @@ def summed(terms: Sequence[LikelihoodTerm]) -> LikelihoodTerm:
         [function for term in terms for function in term.undeclared],
         offset=sum(term.offset for term in terms),
         log_occam=lambda cosmology: sum((term.log_occam(cosmology) for term in terms), 0.0),
+        notes=[note for term in terms for note in term.notes],
+        guards=[guard for term in terms for guard in term.guards],
     )
 
 
@@ -165,7 +173,7 @@ class Likelihood(Section):
     """Its name in an analysis file."""
     skies: ClassVar[frozenset[str]] = frozenset()
     """The patches of sky that a CMB data set covers."""
-    objects: ClassVar[str] = ""
+    objects: ClassVar[tuple[str, ...]] = ()
     """The supernovae or galaxies that other data sets hold too."""
     measures_tau: ClassVar[bool] = False
 
@@ -302,8 +310,8 @@ def _overlap(one: Likelihood, other: Likelihood) -> str:
     """Return what two likelihoods both count, or nothing."""
     if type(one) is type(other) and repr(one) == repr(other):
         raise InputError(f"{one.label or 'a function'} is in the analysis twice.")
-    if one.objects and one.objects == other.objects:
-        return f"{one.label} and {other.label} share {one.objects}"
+    if objects := set(one.objects) & set(other.objects):
+        return f"{one.label} and {other.label} share {min(objects)}"
     mine, theirs = (one.coverage(), other.coverage()) if one.skies & other.skies else ({}, {})
     for spectrum in sorted(mine.keys() & theirs.keys()):
         (a, b), (c, d) = mine[spectrum], theirs[spectrum]

@@ -61,7 +61,9 @@ def _filled(likelihood: Joint, mock: Mapping[str, float], parameters: Mapping[st
             continue
         if not isinstance(prior, Prior):
             point[name] = prior
-        elif name not in table.NAMES or (name == "tau" and prior.normal):
+        elif (
+            name not in table.NAMES or (name == "tau" and prior.normal) or (name == table.FEEDBACK and name in defaults)
+        ):
             point[name] = prior.normal[0] if prior.normal else float(Space([prior]).from_unit_cube(np.array([0.5]))[0])
     tied = {name: point.get(source, table.DEFAULTS.get(source)) for name, source in ties.items()}
     return {name: value for name, value in tied.items() if value is not None} | point

@@ -32,6 +32,8 @@ _AXES = {
     "ℓ": r"$\ell$",
     "L": "$L$",
     "z": "$z$",
+    "n": "$n$",
+    "θ": r"$\theta\ [\mathrm{arcmin}]$",
     "k": r"$k\ [h/\mathrm{Mpc}]$",
     "s": r"$s\ [\mathrm{Mpc}/h]$",
 }
@@ -43,6 +45,11 @@ _QUANTITIES = {  # the label, and the power of x by which the values are multipl
     "kg": (r"$\ell\,C_\ell^{\kappa g}$", 1),
     "P": (r"$k\,P_\ell(k)\ [(\mathrm{Mpc}/h)^2]$", 1),
     "ξ": (r"$s^2\,\xi_\ell(s)\ [(\mathrm{Mpc}/h)^2]$", 2),
+    **{name: (rf"$\theta\,\xi_{name[-1]}\ [\mathrm{{arcmin}}]$", 1) for name in ("xi+", "xi-")},
+    **dict.fromkeys(("w", "w_kg"), (r"$\theta\,w\ [\mathrm{arcmin}]$", 1)),
+    **dict.fromkeys(("gamma_t", "gamma_t_ke"), (r"$\theta\,\gamma_t\ [\mathrm{arcmin}]$", 1)),
+    **{f"cl_{pair}": (rf"$\ell\,C_\ell^{{{pair}}}$", 1) for pair in ("gg", "eg", "ee", "kg", "ke", "kk")},
+    "cosebis": (r"$E_n\ [\mathrm{rad}^2]$", 0),
     "distance": (r"$D/r_\mathrm{drag}$", 0),
     "dilation": ("$q$", 0),
     "f_sigma8": (r"$f\sigma_8$", 0),
@@ -116,6 +123,8 @@ def _panel(top: Any, bottom: Any, curves: Sequence[Curve]) -> None:
     if axis in "ℓL":
         model, last = curves[0].x ** power * curves[0].model, -(-len(curves[0].x) // 6)
         _scale(top, np.concatenate([curve.x**power * curve.model for curve in curves]), model[-last:])
+    if axis == "θ":
+        top.set_xscale("log")
     if top.get_yscale() == "linear":
         top.ticklabel_format(axis="y", scilimits=(-3, 5), useMathText=True)
     if any(curve.legend for curve in curves) and (len(curves) <= 3 or quantity not in ("te", "ee")):

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
 from cosmoflash.core.portable import NUMPY, Floats
 from cosmoflash.inference.density import Density
@@ -141,6 +142,8 @@ def sample(
     progress("searching for modes", 0, 1)
     modes = modes_of(posterior, sampler.seed)
     best = best_fit(posterior, modes)
+    if refusal := posterior.refusal_at(posterior.vector(best.point)):
+        raise InputError(f"at the best fit, {refusal}")
     facts: dict[str, Any] = facts_at(posterior, best.point) | {"seed": sampler.seed, "modes": len(modes.centres)}
     profiled = best_fit(posterior, modes, profiled=True) if posterior.likelihood.marginalised_priors() else best
     facts["chi2_with_priors"] = -2 * (profiled.log_posterior + posterior.space.log_mass)

@@ -15,7 +15,7 @@ from cosmoflash.observables import expansion
 from cosmoflash.observables.expansion import BackgroundModel
 from cosmoflash.observables.loading import load
 from cosmoflash.observables.physical import BACKGROUND_HEADS
-from cosmoflash.parameters import COSMOLOGY, DEFAULTS, LEFT_OUT, NEUTRINO_COUNT, STAND_INS, UNITS, Reach
+from cosmoflash.parameters import AMPLITUDES, COSMOLOGY, DEFAULTS, LEFT_OUT, NEUTRINO_COUNT, STAND_INS, UNITS, Reach
 from cosmoflash.training.dataset import Table
 from cosmoflash.training.designs import Admits, Columns
 from cosmoflash.training.recipe import Recipe
@@ -278,7 +278,7 @@ class PhysicalScheme(Scheme):
         ):
             return []
         grows_alike = all(reach_of_setting(name) == Reach.CMB or name.startswith("HMCode") for name in changed)
-        return [name for name in STAND_INS if name != "sigma8" or grows_alike]
+        return [name for name in STAND_INS if name not in AMPLITUDES or grows_alike]
 
     def description(self) -> dict[str, Any]:
         """Return the file's description, and take over the base's networks."""

@@ -29,7 +29,7 @@ def camb_parameters(point: Mapping[str, float], **settings: Any) -> camb.CAMBpar
     """Return CAMB's input for a cosmology in this package's names."""
     values: dict[str, Any] = {}
     for target, name in parameters.targets_of(point).items():
-        if name == parameters.BARYON_FRACTION or name in ("hrdrag", "omegam", "sigma8"):
+        if name == parameters.BARYON_FRACTION or name in ("hrdrag", "omegam", *parameters.AMPLITUDES):
             raise InputError(f"CAMB does not take {name}; give {target}.")
         alias = parameters.ALIASES.get(name)
         values[target if alias else name] = alias.convert(np, point[name]) if alias and alias.convert else point[name]

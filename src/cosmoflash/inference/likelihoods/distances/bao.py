@@ -110,7 +110,7 @@ class Compressed(Likelihood):
 class DESIBAO(Compressed):
     """DESI DR2: thirteen distances over the sound horizon, at seven redshifts (arXiv:2503.14738)."""
 
-    label, objects = "desi-dr2-bao", "galaxies"
+    label, objects = "desi-dr2-bao", ("galaxies",)
     stem: ClassVar[str] = "desi_bao_dr2/desi_gaussian_bao_ALL_GCcomb"
 
     def read(self) -> Measurements:

@@ -84,7 +84,7 @@ def _folded(catalogue: Catalogue) -> dict[str, Floats]:
 class Supernovae(Likelihood):
     """One sample. The samples share supernovae, so an analysis takes only one."""
 
-    objects = "supernovae"
+    objects = ("supernovae",)
     files: ClassVar[tuple[str, str]]
     """The table and the covariance."""
 

@@ -117,6 +117,7 @@ class Galaxies(Likelihood):
                 lambda cosmology: -0.5 * products(cosmology)[0, 0],
                 curves,
                 samples=samples,
+                guards=[sample.model for sample in samples if sample.axis == "ℓ"],
                 data=DataVector(data, sigma, model, term, correlation_of(whiten, sigma)),
             )
             if not integrated:

@@ -1,0 +1,1 @@
+"""Cosmic shear, galaxy–galaxy lensing and clustering in projection."""

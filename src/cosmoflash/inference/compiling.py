@@ -1,5 +1,6 @@
 """Compile the JAX functions of a fit, where compilation can take longer than sampling."""
 
+import math
 import os
 import re
 import warnings
@@ -16,7 +17,9 @@ from cosmoflash.core.portable import Array, Floats
 from cosmoflash.core.program import thread_count
 from cosmoflash.readers.folder import cache_folder
 
-BATCH = 16
+_BATCH = 16
+_MOST_BYTES = 6e8
+"""That one batch may move. Its scratch memory then stays under the 32 MiB that glibc reuses without page faults."""
 
 
 @contextmanager
@@ -54,13 +57,18 @@ class Batched:
 
     def __init__(self, function: Callable[[Array], Any], width: int) -> None:
         self._function, self._width = function, width
+        self.batch = _BATCH
         self._compiling: Future[Any] | None = None
 
     def start_compiling(self) -> Future[Any]:
         """Trace the function, and leave the compilation to another thread."""
         if self._compiling is None:
             with jax.enable_x64(True):
-                lowered = jax.jit(jax.vmap(self._function)).lower(np.zeros((BATCH, self._width)))
+                function = jax.jit(jax.vmap(self._function))
+                lowered = function.lower(np.zeros((_BATCH, self._width)))
+                if (moved := (lowered.cost_analysis() or {}).get("bytes accessed", 0)) > _MOST_BYTES:
+                    self.batch = max(1, _BATCH >> math.ceil(math.log2(1.3 * moved / _MOST_BYTES)))
+                    lowered = function.lower(np.zeros((self.batch, self._width)))
             self._compiling = _pool(os.getpid(), thread_count()).submit(lowered.compile)
         return self._compiling
 
@@ -72,7 +80,7 @@ class Batched:
             with jax.enable_x64(True):
                 return jax.tree.map(np.asarray, compiled(batch))
 
-        batches = np.resize(rows, (-(-len(rows) // BATCH), BATCH, self._width))
+        batches = np.resize(rows, (-(-len(rows) // self.batch), self.batch, self._width))
         threads = thread_count()
         results = (_pool(os.getpid(), threads).map if min(len(batches), threads) > 1 else map)(run, batches)
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *results)

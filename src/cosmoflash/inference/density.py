@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cosmoflash.core.portable import NUMPY, Array, Floats
 from cosmoflash.core.tracing import JAX
-from cosmoflash.inference.compiling import BATCH, Batched
+from cosmoflash.inference.compiling import Batched
 from cosmoflash.inference.priors import Space
 
 Slopes = Callable[[Floats], tuple[Floats, Floats]]
@@ -78,7 +78,7 @@ class Density:
     @property
     def cost(self) -> float:
         """The bytes that one gradient moves. Unlike a time, it is the same in every run."""
-        return float(self._sloped.start_compiling().result().cost_analysis()["bytes accessed"]) / BATCH + 1
+        return float(self._sloped.start_compiling().result().cost_analysis()["bytes accessed"]) / self._sloped.batch + 1
 
     def details(self, x: Floats, rng: np.random.Generator | None = None) -> tuple[Floats, Any]:
         """Return ln p and the details at rows of x. Without ``rng`` the normals are zero."""

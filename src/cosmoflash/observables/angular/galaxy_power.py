@@ -35,6 +35,9 @@ class GalaxyPower:
         if len(models := {lens.bias for lens in lenses.values()}) > 1:
             raise InputError("lenses may have cleft or heft bias, but not both in one calculation.")
         (self.model,) = models
+        reached = np.concatenate([distributions.reached(place) for place in lenses])
+        self.nodes = slice(reached.min(), reached.max() + 1)
+        """Those at which any lens has weight."""
         self.terms = (HEFT if self.model == "heft" else CLEFT).terms
         self.lenses, self._z, self._highest = list(lenses), z, ranges[self.model].z
         self.grid, self._forms = Grid.spanning(ranges[self.model].k, 4, 0.03), bias_forms(self.model)
@@ -45,9 +48,8 @@ class GalaxyPower:
         }
         evolve, shared = {}, np.empty(0)
         if evolving := [distributions.reached(place) for place in lenses if place not in fixed]:
-            reached = z[np.concatenate(evolving)]
-            high = min(reached.max(), self._highest)
-            shared = epochs_between(min(reached.min(), 0.7 * high), high)
+            high = min(z[np.concatenate(evolving)].max(), self._highest)
+            shared = epochs_between(min(z[np.concatenate(evolving)].min(), 0.7 * high), high)
             growing = evolution(shared, z) * ((1 + shared) / (1 + z[:, None])) ** 2
             evolve = dict.fromkeys(lenses, np.pad(growing, ((0, 0), (0, len(fixed)))))
         self.epochs = np.append(shared, list(fixed.values()))
@@ -56,7 +58,7 @@ class GalaxyPower:
             for place, row in zip(fixed, np.eye(len(self.epochs))[len(shared) :], strict=True)
         }
         both = [(one, one if other == MATTER else other) for one, other in spectra]
-        self._evolve = np.array([(evolve[one] + evolve[other]) / 2 for one, other in both])
+        self._evolve = np.array([(evolve[one] + evolve[other])[self.nodes] / 2 for one, other in both])
         self._continued = np.array([one not in fixed or other not in fixed for one, other in both])[:, None, None]
         self._left, self._right = np.array([list(map(self.lenses.index, pair)) for pair in both]).T
         with_matter = np.array([other == MATTER for _, other in spectra])
@@ -86,5 +88,5 @@ class GalaxyPower:
     def doubt(self, xp: Namespace, k: Array, log_k: Array) -> Array:
         """Return the relative doubt in each spectrum."""
         below, above = self.grid.beyond(xp, log_k)
-        in_time = doubt_in_time(xp, self._z, self._highest, 3 * k)
+        in_time = doubt_in_time(xp, self._z[self.nodes], self._highest, 3 * k)
         return xp.minimum(_DRIFT * (above - 0.1 * below), 1) + self._continued * in_time

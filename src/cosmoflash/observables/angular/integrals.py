@@ -134,10 +134,17 @@ class LimberIntegrals:
         spectra = [(place, MATTER) for place in lenses] + [(one, other) for _, one, other in both]
         self.galaxies = GalaxyPower(lenses, spectra, self._nodes.z, self._distributions, ranges)
         self._crossed, self._both = np.array(crossed).T, np.array([row for row, *_ in both], int)
-        self._spectrum_of = np.array(
+        spectrum_of = np.array(
             [list(lenses).index(one) for _, one, _ in crossed] + list(range(len(lenses), len(spectra)))
         )
-        self._into_pairs = np.eye(len(pairs))[:, np.append(self._crossed[0], self._both)]
+        rows = np.append(self._crossed[0], self._both)
+        # Each spectrum has a row of weights for each pair that it enters, and rows of zeros up to the longest list.
+        entered = [np.unique(rows[spectrum_of == spectrum]) for spectrum in range(len(spectra))]
+        slots = np.array([np.pad(own, (0, max(map(len, entered)) - len(own)), constant_values=-1) for own in entered])
+        self._into_spectra = 1.0 * (
+            (slots[..., None] == rows) & (np.arange(len(spectra))[:, None, None] == spectrum_of)
+        )
+        self._into_pairs = 1.0 * (np.arange(len(pairs))[:, None] == slots.ravel())
 
     def _typical_weights(self) -> Floats:
         """Return the weights of the kernels that keep the most of the acoustic peaks."""
@@ -219,8 +226,9 @@ class LimberIntegrals:
         if galaxies := self.galaxies:
             row, one, other = self._crossed
             crossed = once[one] * lensing[other] + twice[row] * local[other] * rate
-            weights = xp.concatenate([crossed, twice[self._both] * rate]) / chi**2
-            ends = np.tile(galaxies.grid.k[[0, -1]], (len(self._nodes.z), 1))
+            weights = (xp.concatenate([crossed, twice[self._both] * rate]) / chi**2)[:, galaxies.nodes]
+            k, log_k, log_power, splines = (part[galaxies.nodes] for part in (k, log_k, log_power, splines))
+            ends = np.tile(galaxies.grid.k[[0, -1]], (len(k), 1))
             at_ends, (below, above) = (
                 self.matter.log_power(xp, splines, ends, np.log(ends)),
                 galaxies.grid.beyond(xp, log_k),
@@ -230,7 +238,10 @@ class LimberIntegrals:
             power = galaxies.power(xp, given.tables, bias, k, log_k) * continued
 
             def summed(weights: Array, power: Array) -> Array:
-                return xp.matmul(self._into_pairs, (weights[:, :, None] * power[self._spectrum_of]).sum(axis=1))
+                return xp.matmul(
+                    self._into_pairs,
+                    xp.matmul(xp.matmul(self._into_spectra, weights), power).reshape((-1, len(self.ell))),
+                )
 
             spectra += summed(weights, power)
             if judged:

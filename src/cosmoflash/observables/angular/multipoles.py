@@ -10,7 +10,7 @@ from cosmoflash.observables.angular.statistics import Statistic
 from cosmoflash.observables.distortion import omegam_epochs
 
 _TYPICAL_OMEGAM = 0.31
-_TOLERANCE = 2e-4
+_TOLERANCE, _TOLERANCE_IN_SUMS = 3e-4, 3e-3  # a correlation function averages the errors of many multipoles
 _FIRST_STEP, _REFINEMENTS = 0.6, 5  # in ln ℓ
 
 
@@ -35,12 +35,27 @@ def spreading(nodes: Floats, ell: Floats) -> Floats:
     return np.asarray(matrix.toarray() * ((nodes + 100) / (ell + 100)[:, None]) ** 1.5)
 
 
+def _importance(statistics: Sequence[Statistic], nodes: Floats) -> Floats:
+    """Return how much of an error between two nodes can reach any row. The tails of windows pass on little."""
+    found = np.zeros(len(nodes) - 1)
+    for statistic in statistics:
+        if statistic.weights is None or statistic.spins:
+            return np.ones_like(found)
+        weights = np.abs(statistic.weights) / (statistic.ell + 100)
+        between = np.clip(np.searchsorted(nodes, statistic.ell) - 1, 0, len(found) - 1)[:, None] == np.arange(
+            len(found)
+        )
+        found = np.maximum(found, ((weights @ between) / (weights.sum(axis=1)[:, None] + 1e-300)).max(axis=0))
+    return np.minimum(3 * found, 1)
+
+
 def multipole_nodes(statistics: Sequence[Statistic], z: Floats, weights: Floats) -> Floats:
     """Return multipoles between which C_ℓ can be interpolated, for kernels with some ``weights`` at the redshifts.
 
     A thin slice keeps its acoustic peaks, so it needs more.
     """
     used = np.unique(np.concatenate([statistic.ell for statistic in statistics]))
+    tolerance = _TOLERANCE_IN_SUMS if all(statistic.spins for statistic in statistics) else _TOLERANCE
     ends = np.log(used[[0, -1]] + 3)
     nodes = np.exp(np.linspace(ends[0], ends[1], max(8, int(np.ptp(ends) / _FIRST_STEP) + 2))) - 3
     for _ in range(_REFINEMENTS):
@@ -49,7 +64,8 @@ def multipole_nodes(statistics: Sequence[Statistic], z: Floats, weights: Floats)
         halves = np.sqrt((nodes[1:] + 3) * (nodes[:-1] + 3)) - 3
         at_nodes, at_halves = (weights @ _trial_integrands(ell, z) for ell in (nodes, halves))
         errors = np.abs(at_nodes @ spreading(nodes, halves).T / at_halves - 1).max(axis=(0, 1), initial=0)
-        if not (errors > _TOLERANCE).any():
+        errors *= _importance(statistics, nodes)
+        if not (errors > tolerance).any():
             break
-        nodes = np.sort(np.append(nodes, halves[errors > _TOLERANCE]))
+        nodes = np.sort(np.append(nodes, halves[errors > tolerance]))
     return used if len(used) <= len(nodes) else nodes

@@ -6,6 +6,8 @@ nav:
   - Accuracy: accuracy.md
   - Fitting: fitting.md
   - Likelihoods: likelihoods.md
+  - Cosmic shear and 3×2pt: lensing.md
+  - New physics: new-physics.md
   - Sampling: sampling.md
   - Comparing and forecasting: comparing.md
   - Results: results.md

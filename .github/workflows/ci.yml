@@ -9,13 +9,10 @@ jobs:
   ci:
     runs-on: ubuntu-latest
     timeout-minutes: 90
-    strategy:
-      matrix:
-        python: ["3.11", "3.12", "3.13"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - uses: mamba-org/setup-micromamba@v2
       - run: bash .ci/run

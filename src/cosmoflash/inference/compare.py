@@ -210,7 +210,7 @@ def compare(
         with results.adding_files() as scratch:
             report = json.dumps({"format": FORMAT} | vars(comparison), indent=2) + "\n"
             texts = report, tables.latex(*comparison.blocks()), tables.markdown(*comparison.blocks())
-            for name, text in zip(_FILES, texts, strict=True):
+            for name, text in zip(_FILES, texts, strict=False):
                 (scratch / name).write_text(text, encoding="utf-8")
             shown = chosen if parameters else chosen[: plots.MOST_SHOWN]
             plots.triangle(samples, shown, scratch / "triangle", labels=labels, blind=blind)

@@ -36,6 +36,7 @@ def _stated(analysis: Analysis) -> dict[str, Prior | float]:
     given, ties = untied(analysis.parameters, defaults)
     given |= {name: (defaults | given)[source] for name, source in ties.items() if source in {*defaults, *given}}
     nuisances = {*defaults, *joint.marginalised_priors()} - table.NAMES
+    given = {name: prior for name, prior in defaults.items() if name not in table.targets_of(given)} | given
     held = {
         name: value for name, value in Emulators(analysis.emulators).held.items() if name not in table.targets_of(given)
     }
@@ -76,6 +77,8 @@ def _first_guess(analysis: Analysis, stated: Mapping[str, Prior | float], runs: 
         if unread := [name for name in runs.unused if f"no parameter {name!r}" in str(error)]:
             raise InputError(f"no likelihood reads {unread[0]}, and the solver {runs.unused[unread[0]]}.") from None
         raise
+    if unstated := [name for name in posterior.unstated if name not in runs.names]:
+        raise InputError(f"an emulator takes {unstated[0]}; with a solver, give it a prior or a value.")
     posterior.derived(posterior.typical())  # which adds their needs
     analysis.require_plotted(posterior)
     analysis.sampler.require_effects()

@@ -17,6 +17,9 @@ _DERIVED = {
     "h": "h",
     "As": "A_s",
     "yp": "y_p",
+    "fde_zc": r"f_\mathrm{de}(z_c)",
+    "zc": "z_c",
+    "theta_i": r"\theta_i",
 }
 _UNITS = UNITS | {"rdrag": "Mpc", "hrdrag": "Mpc", "age": "Gyr"}
 _OF_A_SAMPLE = (  # a pattern, its label, and the power of Mpc/h in its unit

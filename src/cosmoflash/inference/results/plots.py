@@ -7,7 +7,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from cosmoflash.core.files import replacing
 from cosmoflash.inference.likelihoods.base import Curve
@@ -94,6 +94,9 @@ def triangle(
             legend_labels=[f" {as_text(label)}" for label in labels],  # Matplotlib hides one that starts with _
             legend_loc="upper right",
         )
+        for legend in plotter.fig.legends:  # beside the first panel, however long the labels are
+            legend.set_loc("upper left")
+            legend.set_bbox_to_anchor((1, 1), plotter.subplots[0, 0].transAxes)
         plotter.fig.align_labels()
         _save(plotter.fig, stem)
         pyplot.close(plotter.fig)
@@ -124,7 +127,9 @@ def _panel(top: Any, bottom: Any, curves: Sequence[Curve]) -> None:
         model, last = curves[0].x ** power * curves[0].model, -(-len(curves[0].x) // 6)
         _scale(top, np.concatenate([curve.x**power * curve.model for curve in curves]), model[-last:])
     if axis == "θ":
-        top.set_xscale("log")
+        top.set_xscale("log", subs=[])
+        bottom.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        bottom.xaxis.set_major_formatter("{x:g}")
     if top.get_yscale() == "linear":
         top.ticklabel_format(axis="y", scilimits=(-3, 5), useMathText=True)
     if any(curve.legend for curve in curves) and (len(curves) <= 3 or quantity not in ("te", "ee")):

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
+from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Array
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.inference.likelihoods.base import Name, Source
@@ -34,6 +35,8 @@ class Survey(TwoPoint):
 
     def default_priors(self) -> dict[str, Prior | float]:
         """Return the published priors, with that on feedback if the matter spectrum has any."""
+        if self.names != type(self).model_fields["names"].get_default(call_default_factory=True):
+            raise InputError(f"{self.label} keeps its own names, which its priors go by; rename the other file's.")
         usual, published = super().default_priors(), self.published_priors()
         wanted = {*usual, *[FEEDBACK] * (self.kind == "hmcode")}
         return usual | {name: prior for name, prior in published.items() if name in wanted}
@@ -41,7 +44,7 @@ class Survey(TwoPoint):
     def correlated_priors(self) -> list[Correlated]:
         """Return the published ones, marginalised over what is not used or has another prior, and then the user's."""
         taken = {*self.nuisances, *(name for prior in self.correlated for name in prior.parameters)}
-        free = {name for name in self.default_priors() if name not in taken and name.partition("_")[0] not in taken}
+        free = {name for name in self.default_priors() if not f"{name}_".startswith(tuple(f"{own}_" for own in taken))}
         priors = []
         for prior in self.published_correlated():
             if places := [place for place, name in enumerate(prior.parameters) if name in free]:

@@ -95,7 +95,9 @@ def test_the_evidence_is_that_of_the_priors_as_they_were_stated(parameters, deri
 
 def test_act_with_free_dark_energy_converges_against_the_end_of_its_prior():
     chains = sample(Posterior(ACTDR6(), {"w": uniform(-2, -0.3), "H0": uniform(40, 100)}))
-    assert not chains.problems and chains.facts["method"] == "hmc-jumps"
+    # About 1% of this posterior lies beyond w + wa = −0.5, which is just where a cut starts to be reported.
+    assert all("w + wa = -0.5 cuts off about 1%" in problem for problem in chains.problems)
+    assert chains.facts["method"] == "hmc-jumps"
     assert chains["H0"].max() > 99 and chains["w"].min() < -1.99
 
 

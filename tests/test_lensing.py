@@ -32,7 +32,8 @@ def ccl_cosmology(point):
     """Return pyccl's cosmology on CAMB's background, CAMB's HMcode, and the radial over the transverse distance at Z.
 
     pyccl's Limber integral has the radial distance where curved space has the transverse one: in k = (ℓ + 1/2)/χ, and
-    in the 1/χ of each leg but the galaxies' lensing. So its table has k rescaled, and those legs need the ratio.
+    in the 1/χ of each leg that is not lensing. So its table has k rescaled, and those legs need the ratio. Its
+    kernel of κ has one power of the ratio too many. `test_projections.py` checks ours against CAMB's distances alone.
     """
     z, a, h = np.expm1(np.linspace(np.log(51), 0, 70)), np.geomspace(1 / 1101, 1, 900), point["H0"] / 100
     found = camb.get_results(camb_parameters(point, redshifts=z, kmax=60, nonlinear=True, WantCls=False))
@@ -70,7 +71,7 @@ def test_every_kind_of_pair_matches_pyccl(point):
     chi, kernel = pyccl.get_kappa_kernel(cosmology, z_source=1090, n_samples=4000)
     theirs = {"cmb": pyccl.Tracer()}
     radial = chi[1:] / cosmology.comoving_angular_distance(cosmology.scale_factor_of_chi(chi[1:]))
-    theirs["cmb"].add_tracer(cosmology, kernel=(chi, kernel * np.append(1, radial)), der_bessel=-1, der_angles=1)
+    theirs["cmb"].add_tracer(cosmology, kernel=(chi, kernel / np.append(1, radial)), der_bessel=-1, der_angles=1)
     for name, shape in shapes.items():
         own = {key.removesuffix(f"_{name}"): value for key, value in values.items() if key.endswith(name)}
         counts = (Z, np.interp(Z - own.get("dz", 0), Z, shape, left=0, right=0))

@@ -44,7 +44,9 @@ def test_early_dark_energy_extends_cmb_and_serves_bao(tmp_path):
     ratio = 3 * truth.angular_diameter_distance(2.0) / truth.get_derived_params()["rdrag"]
     (tmp_path / "bao.txt").write_text(f"2.0 {ratio} {ratio / 1000} DM_over_rs")
     likelihood = BAO(data=tmp_path / "bao.txt")
-    posterior = Posterior(likelihood + ACTDR6(lmax=800), {"fde_zc": uniform(0.01, 0.15)}, emulators={"cmb": emulator})
+    posterior = Posterior(
+        likelihood + ACTDR6(lmax=800), {"fde_zc": uniform(0.01, 0.15), "tau": 0.055}, emulators={"cmb": emulator}
+    )
     assert {"rdrag", "S8"} <= set(posterior.derived_names)
     x = posterior.vector(point | {"A_act": 1.0, "P_act": 1.0})
     with jax.enable_x64(True):
@@ -52,7 +54,11 @@ def test_early_dark_energy_extends_cmb_and_serves_bao(tmp_path):
     with pytest.raises(cf.InputError, match=r"thetastar is not known.*Give H0"):
         Posterior(likelihood, {"thetastar": uniform(0.01, 0.011)}, emulators={"cmb": emulator})
     with pytest.raises(cf.InputError, match="trained with dark_energy_model"):
-        Posterior(lambda one: one.matter(k=0.1, z=0) + one.cmb()["tt"][2], {"fde_zc": 0.1}, emulators={"cmb": emulator})
+        Posterior(
+            lambda one: one.matter(k=0.1, z=0) + one.cmb()["tt"][2],
+            {"fde_zc": 0.1, "tau": 0.055},
+            emulators={"cmb": emulator},
+        )
 
 
 @pytest.mark.parametrize("model", ["background", "matter"])

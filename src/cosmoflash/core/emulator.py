@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -109,7 +110,7 @@ class Emulator:
     def prepare_with(self, method: str, options: dict[str, Any]) -> Prepared:
         """Call one of this emulator's preparing methods, so that the result can be pickled."""
         function = getattr(self, method)
-        accepted = inspect.signature(function)
+        accepted = inspect.signature(function, annotation_format=Format.FORWARDREF)
         try:
             accepted.bind(**options)
         except TypeError as error:

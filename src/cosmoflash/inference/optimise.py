@@ -64,7 +64,7 @@ def best_fit(posterior: Posterior, modes: Modes | None = None, *, profiled: bool
     u, value = summits.position[highest], float(summits.value[highest])
     if summits.walled[highest]:
         u, value = _along_a_wall(slopes, u, modes.roots[highest])
-    x = posterior.space.constrain(NUMPY, u, modes.softness)[0]
+    x = np.clip(posterior.space.constrain(NUMPY, u, modes.softness)[0], *posterior.space.ends)  # against rounding
     return BestFit(dict(zip(posterior.names, x.tolist(), strict=True)), value)
 
 

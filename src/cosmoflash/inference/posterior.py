@@ -280,6 +280,8 @@ class Posterior(TwoPrecisions):
     def _derivable(self, everything: Priors) -> list[str]:
         """Return the `DERIVED` that the parameters determine, wherever the priors let them go."""
         emulators, targets = self.emulators, table.targets_of(everything)
+        held = {name: name for name in emulators.held if name not in targets}
+        targets |= held
         if (
             not emulators.uses
             or self.late
@@ -294,7 +296,7 @@ class Posterior(TwoPrecisions):
             if name in table.TABLE
         )
         same = {name for name, given in targets.items() if given in table.ALIASES and not table.ALIASES[given].convert}
-        return [name for name in DERIVED if name not in (*everything, *same) and (late or name not in _LATE)]
+        return [name for name in DERIVED if name not in (*everything, *held, *same) and (late or name not in _LATE)]
 
     def cosmology(self, x: Array) -> Cosmology:
         """Return the cosmology, with the nuisance parameters, at a vector of the sampled ones."""

@@ -208,7 +208,7 @@ def read_two_point(source: str) -> Measurements:
     """Return what a SACC file holds, as FITS or HDF5, or a 2pt FITS file."""
     with needs_extra("fit"):
         import h5py
-        from astropy.io import fits
+        from astropy.io import fits, registry
 
     if not (path := Path(source)).is_file():
         raise absent(path, f"the two-point file {path}")
@@ -222,7 +222,7 @@ def read_two_point(source: str) -> Measurements:
                 if any(table.header.get("2PTDATA") for table in file):
                     return _from_2pt(file)
             return _from_sacc(path, fits=True)
-    except _FAULTS as error:
+    except (*_FAULTS, fits.VerifyError, registry.IORegistryError) as error:
         cause = (
             error if isinstance(error, InputError) else f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
         )

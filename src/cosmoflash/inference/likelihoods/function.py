@@ -5,6 +5,7 @@ import inspect
 import runpy
 import sys
 import traceback
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -114,7 +115,7 @@ def from_function(function: Callable[..., Any], /, **settings: Any) -> Likelihoo
         raise InputError(f"{function!r:.60} is neither a likelihood nor a function of a cosmology.")
     likelihood = FunctionLikelihood(function=function, settings=settings)
     try:
-        inspect.signature(function).bind(None, **settings)
+        inspect.signature(function, annotation_format=Format.FORWARDREF).bind(None, **settings)
     except TypeError as error:
         raise InputError(f"the likelihood {likelihood.title}: {error}.") from None
     return likelihood

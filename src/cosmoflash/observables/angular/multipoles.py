@@ -10,7 +10,7 @@ from cosmoflash.observables.angular.statistics import Statistic
 from cosmoflash.observables.distortion import omegam_epochs
 
 _TYPICAL_OMEGAM = 0.31
-_TOLERANCE, _TOLERANCE_IN_SUMS = 3e-4, 3e-3  # a correlation function averages the errors of many multipoles
+_TOLERANCE, _TOLERANCE_IN_SUMS = 3e-4, 1e-3  # a correlation function averages the errors of many multipoles
 _FIRST_STEP, _REFINEMENTS = 0.6, 5  # in ln ℓ
 
 

@@ -138,6 +138,7 @@ def batches(cores: set[int]) -> Iterator[Row]:
             )
 
 
+LATE = ("desi-dr2-bao", "pantheon-plus", "union3", "des-dovekie")
 LIKELIHOODS = ("Analysis", "Parameters", "Value, NumPy in", "Value and gradient, JAX")
 
 
@@ -149,8 +150,10 @@ def likelihoods() -> Iterator[Row]:
         "planck",
         "planck-desi-w0wa",
         *(EXAMPLES / f"{name}.yaml" for name in ("abacus-lrg", "boss", "lrg-x-planck")),
+        *LATE,
     ):
-        posterior = inference.read_analysis(name).posterior()
+        analysis = inference.Analysis(likelihoods=[name]) if name in LATE else inference.read_analysis(name)
+        posterior = analysis.posterior()
         x = posterior.typical()
         with jax.enable_x64(True):
             slope = jax.jit(jax.value_and_grad(posterior))

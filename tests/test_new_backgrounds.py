@@ -53,7 +53,7 @@ def test_early_dark_energy_extends_cmb_and_serves_bao(tmp_path):
         assert jax.jit(lambda x: posterior.term.members["bao"].chi2(posterior.cosmology(x)))(x) < 0.05
     with pytest.raises(cf.InputError, match=r"thetastar is not known.*Give H0"):
         Posterior(likelihood, {"thetastar": uniform(0.01, 0.011)}, emulators={"cmb": emulator})
-    with pytest.raises(cf.InputError, match="trained with dark_energy_model"):
+    with pytest.raises(cf.InputError, match="unknown parameter 'fde_zc"):
         Posterior(
             lambda one: one.matter(k=0.1, z=0) + one.cmb()["tt"][2],
             {"fde_zc": 0.1, "tau": 0.055},

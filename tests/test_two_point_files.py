@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from support import PLANCK
 
 import cosmoflash as cf
-from cosmoflash.inference import Posterior, TwoPoint
+from cosmoflash.inference import Chains, Posterior, TwoPoint, normal
+from cosmoflash.inference.results.diagnostics import cuts
 from cosmoflash.readers.two_point import read_two_point
 
 pytestmark = pytest.mark.quick
@@ -80,8 +81,8 @@ def test_every_format_gives_the_same_chi2(name, truth, tmp_path):
 
 def test_cuts_and_subsets_choose_rows(truth, tmp_path):
     path = as_2pt(truth, tmp_path / "a.fits")
-    cuts = {"XI+": (20, 100), "gamma_t": (0, 1), "gamma_t lens_1 source_1": (40, 100), "w lens_1": None}
-    assert -2 * TwoPoint(data=path, cuts=cuts)(POINT) == pytest.approx(3, abs=1e-2)
+    chosen = {"XI+": (20, 100), "gamma_t": (0, 1), "gamma_t lens_1 source_1": (40, 100), "w lens_1": None}
+    assert -2 * TwoPoint(data=path, cuts=chosen)(POINT) == pytest.approx(3, abs=1e-2)
     assert TwoPoint(data=path, spectra=["w"]).priors().keys() == {"dz_lens_1", "s_mag_lens_1", "b_lens_1"}
 
 
@@ -107,6 +108,13 @@ def test_a_correlated_prior_is_the_gaussian_that_was_given(truth, tmp_path):
     expected = -0.5 * deviation @ np.linalg.solve(covariance, deviation)
     assert posterior.log_joint_prior(posterior.cosmology(x)) == pytest.approx(expected, rel=1e-5)
     assert any("correlated Gaussian" in note for note in posterior.notes)
+
+
+def test_a_posterior_that_the_limit_on_shifts_cuts_off_is_reported(truth, tmp_path):
+    posterior = Posterior(TwoPoint(data=as_2pt(truth, tmp_path / "a.fits")), POINT | {"dz_source_1": normal(0, 0.1)})
+    draws = np.random.default_rng(0).normal(0, 0.1, 8000)
+    chains = Chains({"dz_source_1": draws[np.abs(draws) < 0.15][:4000].reshape(4, -1)}, np.zeros((4, 1000)), {}, {})
+    assert any("limit dz_source_1 = 0.15 cuts off" in problem for problem in cuts(posterior, chains))
 
 
 @pytest.mark.parametrize(

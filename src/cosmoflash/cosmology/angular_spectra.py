@@ -13,7 +13,7 @@ from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.suppliers import AngularRows, Supplier
 from cosmoflash.observables.angular.integrals import Measured, require_measurable
 from cosmoflash.observables.angular.statistics import Statistic
-from cosmoflash.observables.angular.tracers import Tracer
+from cosmoflash.observables.angular.tracers import Tracer, defaults_of
 
 _MOST_SUPPLIERS = 8
 
@@ -55,10 +55,7 @@ class AngularSpectra:
             statistics = {(one, other): (one, other, multipoles) for one, other in pairs}
         require_measurable(tracers, statistics)
         self._arguments = dict(tracers), dict(statistics), kind
-        used = {name for pair in statistics.values() for name in pair[:2]}
-        self.defaults = {
-            f"{own}_{name}": value for name in tracers if name in used for own, value in tracers[name].defaults.items()
-        }
+        self.defaults = defaults_of(tracers, statistics)
         self._prepared: dict[tuple[Supplier, bool], AngularRows] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -92,4 +89,4 @@ class AngularSpectra:
             self._prepared[key] = cosmology.supplier.angular_spectra(*self._arguments, merged=False)
         prepared = self._prepared[key]
         rows = prepared.rows(cosmology, values, judge_traced=True)
-        return {name: rows[..., place] for name, place in prepared.integrals.places.items()}
+        return {name: rows[..., place] for name, place in prepared.integrals.rows.places.items()}

@@ -92,4 +92,4 @@ class Limber(TwoPrecisions):
         values = {f"{name}_g": parameters[name] for name in self._own if name in parameters}
         tables = self._tracer(point)
         rows = integrals(integrals.inputs(self._background(point), self._matter(point), np.empty(0), tables, values))
-        return {name: rows[..., place] for name, place in integrals.places.items()}
+        return {name: rows[..., place] for name, place in integrals.rows.places.items()}

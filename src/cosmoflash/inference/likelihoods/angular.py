@@ -129,7 +129,7 @@ class Angular(Galaxies):
             return prepared.rows(cosmology, {own: cosmology[own] for names in inputs.values() for own in names})
 
         def sample(name: str, one: _Read) -> SampleData:
-            first, last = (prepared.integrals.places[key] for key in one.measured)
+            first, last = (prepared.integrals.rows.places[key] for key in one.measured)
             return SampleData(
                 name,
                 one.data,

@@ -127,6 +127,8 @@ class LikelihoodTerm(NamedTuple):
         What results must say about priors that the user did not write.
     guards
         Predictions that refuse, at a plain NumPy point, what they would be too slow to look for in every sample.
+    ranges
+        The values of some nuisance parameters beyond which there is no prediction.
     """
 
     log_likelihood: Callable[[Cosmology], Array]
@@ -142,6 +144,7 @@ class LikelihoodTerm(NamedTuple):
     members: Mapping[str, LikelihoodTerm] = MappingProxyType({})
     notes: Sequence[str] = ()
     guards: Sequence[Prediction] = ()
+    ranges: Mapping[str, tuple[float, float]] = MappingProxyType({})
 
     def chi2(self, cosmology: Cosmology) -> Array:
         """Return χ², or for a user's function −2 ln L."""
@@ -163,6 +166,7 @@ def summed(terms: Sequence[LikelihoodTerm]) -> LikelihoodTerm:
         log_occam=lambda cosmology: sum((term.log_occam(cosmology) for term in terms), 0.0),
         notes=[note for term in terms for note in term.notes],
         guards=[guard for term in terms for guard in term.guards],
+        ranges={name: ends for term in terms for name, ends in term.ranges.items()},
     )
 
 

@@ -16,6 +16,7 @@ from cosmoflash.parameters import floor_of, is_stand_in, target_of
 
 MOST_CUT = 0.01
 RELIABLE_K_HAT = 0.7
+_SOLVER = ", or add `solver: camb` to the analysis, which goes beyond the box"
 _THINNED = 400
 _FAR_FROM_A_FACE = 6.0  # standard deviations
 
@@ -72,7 +73,8 @@ def share_beyond(values: Floats, face: float, bound: float, other_end: float) ->
 def _limited(posterior: Posterior, chains: Chains) -> Iterator[tuple[str, Floats, tuple[float, float], Prior | None]]:
     """Yield each quantity that the emulators limit, with its draws, its range and any prior on it."""
     for name, prior in posterior.asked.items():
-        yield name, chains[name].ravel(), posterior.range_of(name), None if name in posterior.unstated else prior
+        ends = posterior.term.ranges.get(name) or posterior.range_of(name)
+        yield name, chains[name].ravel(), ends, None if name in posterior.unstated else prior
     direct = {target_of(name) for name in posterior.names if np.isfinite(posterior.range_of(name)[0])}
     rows = np.linspace(0, chains.log_posterior.size - 1, _THINNED).astype(int)
     vectors = np.stack([chains[name].ravel()[rows] for name in posterior.names], axis=1)
@@ -110,8 +112,8 @@ def cuts(posterior: Posterior, chains: Chains) -> list[str]:
                 and (share := share_beyond(sign * values, sign * face, sign * bound, sign * other)) > MOST_CUT
             ):
                 remedy = f"state a prior on {name}" if name in posterior.unstated else "narrow the prior on purpose"
+                remedy += _SOLVER * (name not in posterior.term.ranges)
                 found[name, sign] = (
-                    f"the emulators' limit {name} = {face:g} cuts off about {share:.0%} of the posterior; "
-                    f"{remedy}, or add `solver: camb` to the analysis, which goes beyond the box"
+                    f"the emulators' limit {name} = {face:g} cuts off about {share:.0%} of the posterior; {remedy}"
                 )
     return list(found.values())

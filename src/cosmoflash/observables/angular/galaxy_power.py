@@ -7,14 +7,13 @@ import numpy as np
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Array, Floats, Namespace
 from cosmoflash.observables import options
+from cosmoflash.observables.angular.galaxy_terms import MATTER
 from cosmoflash.observables.angular.multipoles import typical_geometry
 from cosmoflash.observables.angular.power import Grid, Ranges, bias_forms, doubt_in_time, epochs_between, evolution
 from cosmoflash.observables.angular.redshifts import Distributions
 from cosmoflash.observables.angular.tracers import BIAS, Lens
 from cosmoflash.observables.real_space import CLEFT, HEFT
 
-MATTER = -1
-"""In place of a second lens."""
 _DRIFT = 0.1  # of the bias, in each e-fold of k beyond the model's range
 
 

@@ -1,5 +1,6 @@
 """What is seen in projection: galaxies' shapes, galaxies' positions, and the lensing of the CMB."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -117,6 +118,12 @@ class CMBLensing:
 
 
 type Tracer = Source | Lens | CMBLensing
+
+
+def defaults_of(tracers: Mapping[str, Tracer], measured: Mapping[Any, Any]) -> dict[str, float]:
+    """Return the parameters of the tracers that some statistics name, as in ``dz_far``, with their defaults."""
+    used = {name for pair in measured.values() for name in pair[:2]}
+    return {f"{own}_{name}": value for name in tracers if name in used for own, value in tracers[name].defaults.items()}
 
 
 def leg_factor(tracer: Tracer, ell: Floats) -> Floats:

@@ -29,6 +29,7 @@ from cosmoflash.inference.likelihoods.gaussian import correlation_of, gram, whit
 from cosmoflash.inference.likelihoods.lensing.selection import measured_by, selected
 from cosmoflash.inference.priors import Prior, PriorOrValue, uniform
 from cosmoflash.observables.angular import tracers
+from cosmoflash.observables.angular.redshifts import MOST_SHIFT
 from cosmoflash.readers.arrays import read_covariance, require_finite
 from cosmoflash.readers.documents import Section
 from cosmoflash.readers.two_point import TYPES, Measurements, Row, read_two_point
@@ -255,6 +256,7 @@ class TwoPoint(Likelihood):
                 data=DataVector(data, sigma, model, term, correlation_of(whiten, np.ones(len(sigma)))),
                 notes=notes,
                 guards=[model],
+                ranges={name: (-MOST_SHIFT, MOST_SHIFT) for own, name in self._sources().values() if own == "dz"},
             )
 
         return term(np.array([row.value for row in used.rows]))

@@ -22,6 +22,7 @@ from cosmoflash.inference.learning.settings import Resources
 from cosmoflash.inference.learning.tabulated import RUN, FirstGuesses, Given
 from cosmoflash.inference.learning.whole_runs import checked_outputs
 from cosmoflash.readers.documents import checked, yaml_text
+from cosmoflash.training import gaussian_process
 from cosmoflash.training.solvers.camb import camb_parameters, whole
 
 TRUTH = {"H0": 70.0, "ombh2": 0.0224, "omch2": 0.125, "drift": 0.4}
@@ -257,3 +258,11 @@ def warm_runs():
     draws[-1] = draws.mean(axis=0)
     points = [PLANCK | {"ns": 1.12} | dict(zip(("TCMB", "H0", "logA"), row, strict=True)) for row in draws.tolist()]
     return [run_of(whole, point) for point in points]
+
+
+def test_one_glitch_of_the_solver_does_not_spoil_the_rest():
+    x = np.random.default_rng(0).normal(size=(140, 3)) * np.repeat([3, 1], [30, 110])[:, None]
+    y = np.c_[np.sin(x[:, 0] / 2) * x[:, 1], np.tanh(x[:, 2] / 3)]
+    spoiled = y[:120] + 3.0 * (np.arange(120) == 77)[:, None]
+    process = gaussian_process.fit(gaussian_process.WARPED, x[:120], spoiled)
+    assert len(process.x) == 119 and np.abs(process.mean(np, x[120:]) - y[120:]).max() < 0.01

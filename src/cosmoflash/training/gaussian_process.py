@@ -20,6 +20,7 @@ _ROWS_FOR_A_METRIC = 3
 """The kernel learns a full metric, and not just length scales, once there are this many rows for each entry."""
 _OUTLIER = 8.0
 """A run that the others miss by this many times the 95th percentile is taken for a solver's glitch."""
+_GLITCH_SHARE, _FEWEST_TO_JUDGE = 0.4, 60
 _CHUNK = 4096
 
 
@@ -130,6 +131,18 @@ def _left_out(kernel: Kernel, hyper: Any, x: Floats, y: Floats, noise: Floats) -
     return np.linalg.norm(inverse @ y / np.diag(inverse)[:, None], axis=1)
 
 
+def _without_glitches(kernel: Kernel, hyper: Any, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """Drop any run that alone makes much of the misfit. A flexible kernel would bend to it, so this precedes tuning."""
+    while len(x) > _FEWEST_TO_JUDGE:
+        inverse = np.linalg.inv(kernel.among(np, hyper | {"noise": -11.0}, x, np.ones(len(x))))
+        solved = inverse @ y
+        shares = (solved**2).sum(axis=1) / np.diag(inverse) / (y * solved).sum()
+        if shares.max() < _GLITCH_SHARE:
+            break
+        x, y = (np.delete(rows, shares.argmax(), axis=0) for rows in (x, y))
+    return x, y
+
+
 class GaussianProcess(NamedTuple):
     """The kernel and its parameters, the training rows, and their weights for each output."""
 
@@ -145,7 +158,9 @@ class GaussianProcess(NamedTuple):
 
 def fit(kernel: Kernel, x: Floats, y: Floats) -> GaussianProcess:
     """Return the process that best explains the columns of ``y``. Inputs are standardised."""
-    hyper, noise = {name: np.asarray(value) for name, (value, _) in kernel.start(*x.shape).items()}, np.ones(len(x))
+    hyper = {name: np.asarray(value) for name, (value, _) in kernel.start(*x.shape).items()}
+    x, y = _without_glitches(kernel, hyper, x, y) if kernel is WARPED else (x, y)
+    noise = np.ones(len(x))
     with jax.enable_x64(True):
         some = np.random.default_rng(0).permutation(len(x))[:TUNING_ROWS] if len(x) > TUNING_ROWS else slice(None)
         hyper = _tune(kernel, hyper, x[some], y[some], noise[some])

@@ -61,6 +61,8 @@ def _last_scattering(run: Any) -> dict[str, float]:
     """Return z*, r* and θ* as CAMB defines them. CLASS's own count the optical depth of reionisation too."""
     thermal, background = run.get_thermodynamics(), run.get_background()
     depth = -np.log(np.maximum(thermal["exp(-kappa)"], 1e-300)) - run.tau_reio()
+    if abs(np.interp(200, thermal["z"], depth)) > 0.01 + 0.1 * run.tau_reio():
+        raise InputError("CLASS's thermal history does not have the optical depth of reionisation that it reports.")
     near = (depth > 0.3) & (depth < 3)
     redshift = float(CubicSpline(depth[near], thermal["z"][near])(1.0))
     horizon = float(CubicSpline(background["z"][::-1], background["comov.snd.hrz."][::-1])(redshift))

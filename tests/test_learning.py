@@ -48,7 +48,7 @@ def document(folder, *, solver=None, parameters=None, **more):
     priors = {"H0": {"uniform": [50, 90]}, "omch2": {"uniform": [0.08, 0.2]}, "ombh2": 0.0224}
     return {
         "likelihoods": [{"bao": {"data": "bao.txt"}}, {"toys:clocks": clocks}],
-        "solver": {"name": "toys:thawing", "runs": "runs", "runs_per_round": 20} | (solver or {}),
+        "solver": {"name": "toys:thawing", "runs": "runs", "runs_per_round": 25} | (solver or {}),
         "parameters": priors | {"drift": {"uniform": [-2, 2]}, "gain": {"normal": [1, 0.01]}} | (parameters or {}),
     } | more
 
@@ -61,9 +61,9 @@ def analysis_in(folder, **changes):
 def fitted(tmp_path_factory):
     """A fit whose first command runs out of budget, and whose second goes on."""
     folder = tmp_path_factory.mktemp("thawing")
-    (folder / "toy.yaml").write_text(yaml_text(document(folder, solver={"max_runs": 25})))
+    (folder / "toy.yaml").write_text(yaml_text(document(folder, solver={"max_runs": 30})))
     stopped = command("fit", "toy.yaml", cwd=folder, status=1)
-    assert "max_runs = 25" in stopped.stderr and not (folder / "fits/toy/summary.json").exists()
+    assert "max_runs = 30" in stopped.stderr and not (folder / "fits/toy/summary.json").exists()
     (folder / "toy.yaml").write_text(yaml_text(document(folder)))
     finished = command("fit", "toy.yaml", cwd=folder)
     assert "round 1" not in finished.stderr and "round 2" in finished.stderr
@@ -85,7 +85,7 @@ class TestAToyModel:
         rounds = summary["solver"]["rounds"]
         assert summary["solver_runs"] >= sum(one["runs"] for one in rounds) >= 60
         assert all(max(one["bulk"], one["tails"]) < 0.3 for one in rounds[-2:]) and rounds[0]["bulk"] > 1
-        assert summary["solver"]["learned_from"] == 20 * (len(rounds) - 1)
+        assert summary["solver"]["learned_from"] == 25 * (len(rounds) - 1)
         assert abs(summary["solver"]["parameters"]["drift"]["shift"]) < 0.05
 
     def test_check_runs_the_solver_from_any_folder(self, fitted, tmp_path):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from cosmoflash.core.errors import FailedError
 from cosmoflash.core.portable import Floats
@@ -30,7 +31,9 @@ _HOPELESS = 0.25  # of the bulk's runs, if they fail in three rounds in a row
 
 @dataclass
 class Round:
-    """One round. The first half of its ``vectors`` is from the posterior, and the rest from its tails.
+    """One round. Its ``vectors`` are from the posterior, then as many from its tails, then some from their frontier.
+
+    The frontier's are chosen and not drawn, so they are learned but do not judge.
 
     Attributes
     ----------
@@ -53,16 +56,22 @@ class Round:
     exact: dict[str, list[float]] = field(default_factory=dict)
 
     @property
+    def drawn(self) -> int:
+        """How many runs are from the posterior itself."""
+        return _drawn(len(self.vectors))
+
+    @property
     def in_bulk(self) -> int:
-        """How many of the successful runs are from the posterior itself. They come first."""
-        return self.causes[: len(self.causes) // 2].count("")
+        """How many of those succeeded. They come first."""
+        return self.causes[: self.drawn].count("")
 
     @property
     def scatter(self) -> tuple[float, float]:
         """The root mean square of Δχ² in the bulk, and in the tails. It is infinite with too few runs to tell."""
+        judges = np.array(self.delta_chi2[: self.causes[: 2 * self.drawn].count("")])
         bulk, tails = (
-            _root_mean_square(part) if 4 * len(part) >= len(self.causes) // 2 else np.inf
-            for part in np.split(np.array(self.delta_chi2), [self.in_bulk])
+            _root_mean_square(part) if 4 * len(part) >= self.drawn else np.inf
+            for part in np.split(judges, [self.in_bulk])
         )
         return bulk, tails
 
@@ -84,6 +93,20 @@ class Round:
         return "Δχ² scatters by {:.2g} in the bulk and {:.2g} in the tails".format(*self.scatter)
 
 
+def _drawn(size: int) -> int:
+    return 2 * size // 5
+
+
+def _frontier(draws: Floats, known: Floats, count: int) -> list[int]:
+    """Return the places of some draws, each the farthest from the known rows and from those before it."""
+    draws, known = (rows / draws.std(axis=0) for rows in (draws, known))
+    gaps, places = cdist(draws, known).min(axis=1), []
+    for _ in range(count):
+        places.append(int(gaps.argmax()))
+        gaps = np.minimum(gaps, np.linalg.norm(draws - draws[places[-1]], axis=1))
+    return places
+
+
 def _root_mean_square(values: Floats) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
 
@@ -101,7 +124,7 @@ class Rounds:
         self._varied = [name for name in first.names if first.emulators.knows(name)]
         stated = first.cosmology(first.typical()).converted()
         self._fixed = {name: value for name, value in stated.items() if name not in first.supplier.varied}
-        self._size = 2 * ((solver.runs_per_round or max(40, 4 * len(self._varied))) // 2)
+        self._size = solver.runs_per_round or max(50, 5 * len(self._varied))
 
     def _save(self) -> None:
         record = {"format": FORMAT, "rounds": list(map(asdict, self._rounds)), "probes": self._probes}
@@ -138,7 +161,11 @@ class Rounds:
         derived = posterior.density.details(bulk)[1][0][:, : len(posterior.derived_names)]
         columns = zip(posterior.all_names, np.c_[bulk, derived].T, strict=True)
         sigma = {name: float(draws.std()) for name, draws in columns if draws.std() > 1e-7 * abs(draws.mean())}
-        vectors = np.vstack([rng.permutation(np.unique(part, axis=0))[: self._size // 2] for part in (bulk, tails)])
+        vectors = np.vstack([rng.permutation(np.unique(part, axis=0))[: _drawn(self._size)] for part in (bulk, tails)])
+        # The next rounds' draws then fall among runs, where a Gaussian process need not extrapolate.
+        known = np.vstack([vectors, *(one.vectors for one in self._rounds)])
+        varied = [posterior.names.index(name) for name in self._varied]
+        vectors = np.r_[vectors, tails[_frontier(tails[:, varied], known[:, varied], self._size - len(vectors))]]
         points = [posterior.solver_point(x) for x in vectors]
         return Round(f"{self._key}-{seed + 1:03}", regions, vectors.tolist(), points, sigma)
 
@@ -161,7 +188,7 @@ class Rounds:
     def _require_hope(self, started: int) -> None:
         """Stop if the solver fails in the bulk, or if another round would pass the budget."""
         last = self._rounds[-3:]
-        if started and len(last) == 3 and all(one.in_bulk < (1 - _HOPELESS) * (len(one.causes) // 2) for one in last):
+        if started and len(last) == 3 and all(one.in_bulk < (1 - _HOPELESS) * one.drawn for one in last):
             described = self._attempts().described(blind=self._first.blind)
             raise FailedError(f"the solver fails on much of the posterior: {described}; mend it, or narrow that prior")
         if started + self._size > self._solver.max_runs:

@@ -24,13 +24,13 @@ class LearnedSolver(Solver):
     max_runs
         The most new runs that one fit may start.
     runs_per_round
-        By default 40, or four for each of the solver's sampled parameters if that is more.
+        By default 50, or five for each of the solver's sampled parameters if that is more.
     """
 
     runs: str = Field("", validate_default=True)
     folder: str = Field(".", validate_default=True)
     max_runs: int = Field(1000, ge=1, le=10_000)
-    runs_per_round: int | None = Field(None, ge=20, le=1000)
+    runs_per_round: int | None = Field(None, ge=25, le=1000)
 
     @field_validator("name")
     @classmethod

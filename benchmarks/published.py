@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from timing import table
+from timing import fresh_machine, table
 
 from cosmoflash.inference import Chains, read_analysis
 from cosmoflash.inference.compare import compare
@@ -43,7 +43,7 @@ def fitted(analysis: str | Path, folder: Path) -> float:
             [sys.executable, "-m", "cosmoflash", "fit", analysis, "--out", folder, "--overwrite"],
             time.perf_counter(),
         )
-        subprocess.run(command, check=True, stdout=sys.stderr, env=os.environ | {"XDG_CACHE_HOME": cache})
+        subprocess.run(command, check=True, stdout=sys.stderr, env=os.environ | fresh_machine(cache))
         return time.perf_counter() - start
 
 

@@ -27,7 +27,16 @@ def fitted(analysis: Path | str, out: Path, *options: str) -> tuple[Chains, floa
     if not (clock := out.with_suffix(".seconds")).exists():
         with tempfile.TemporaryDirectory() as cache:
             start = time.perf_counter()
-            command = ["env", f"XDG_CACHE_HOME={cache}", sys.executable, "-m", "cosmoflash", "fit", analysis]
+            command = [
+                "env",
+                "COSMOFLASH_WAIT=0",
+                f"XDG_CACHE_HOME={cache}",
+                sys.executable,
+                "-m",
+                "cosmoflash",
+                "fit",
+                analysis,
+            ]
             subprocess.run([*command, "--out", out, *options], stdout=sys.stderr)
             clock.write_text(str(time.perf_counter() - start))
     return Chains.load(out), float(clock.read_text())

@@ -1,9 +1,11 @@
 """Clocks and tables."""
 
+import os
 import timeit
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+os.environ.setdefault("COSMOFLASH_WAIT", "1")  # so that a warm call runs compiled code
 PLANCK = {"H0": 67.36, "ombh2": 0.02237, "omch2": 0.12, "logA": 3.044, "ns": 0.9649, "tau": 0.0544}
 LRG = PLANCK | {"b1": 1.0, "b2": 0.5, "bs": -0.4}
 
@@ -14,6 +16,11 @@ def seconds(function: Callable[[], Any], budget: float = 0.25) -> float:
         once = timeit.timeit(function, number=1)
     count = max(1, int(budget / 7 / once))
     return min(timeit.repeat(function, number=count, repeat=7 if once < budget else 2)) / count
+
+
+def fresh_machine(cache: str) -> dict[str, str]:
+    """Return the environment of a user with this cache folder and the default settings."""
+    return {"XDG_CACHE_HOME": cache, "COSMOFLASH_WAIT": "0"}
 
 
 def shown(time: float) -> str:

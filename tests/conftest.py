@@ -1,3 +1,5 @@
+import os
+
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
@@ -6,11 +8,21 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+os.environ["COSMOFLASH_WAIT"] = "1"  # so that a second call tests the compiled code
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Keep the user's cache out of the tests. Parallel workers share only the compiled kernels."""
+    base = tmp_path_factory.getbasetemp()
+    (shared := (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "native").mkdir(exist_ok=True)
+    (base / "cache/cosmoflash").mkdir(parents=True)
+    (base / "cache/cosmoflash/native").symlink_to(shared)
+    os.environ["XDG_CACHE_HOME"] = str(base / "cache")
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path_factory, monkeypatch):
-    """Keep the user's cache out of the tests, and undo candl's switch to float64."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+def in_float32():
+    """Undo candl's switch to float64."""
     yield
     jax.config.update("jax_enable_x64", False)

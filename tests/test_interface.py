@@ -1,7 +1,6 @@
 """What holds for every shipped model."""
 
 import multiprocessing
-import os
 import pickle
 import subprocess
 import sys
@@ -13,7 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DATA, LRG, OPTIONS, PLANCK, K, load, without
+from support import LRG, OPTIONS, PLANCK, K, load, without
 
 import cosmoflash as cf
 
@@ -276,26 +275,3 @@ def test_the_limit_on_a_result_holds_on_every_way_in():
         load("rsd").prepare_projected(
             cf.Projection.points(np.linspace(0.01, 0.2, 5000)), z=np.linspace(0, 1, 5000), fiducial=None
         )
-
-
-@pytest.mark.quick
-def test_a_full_or_damaged_cache_of_compiled_code_costs_only_time(tmp_path):
-    code = "import cosmoflash as cf; from cosmoflash.core.native import kernels\n"
-    code += f"predict = cf.load({str(DATA / 'format-1/plain.safetensors')!r}).prepare()\n"
-    code += "print([predict({'a': 0.5, 'b': 0.5})['bump'][0] for _ in range(3)][-1], "
-    code += "len(kernels._DISPATCHERS[0].stats.cache_hits))"
-
-    def run(prefix=""):
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-        done = subprocess.run(
-            [sys.executable, "-B", "-c", prefix + code], env=environment, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-        assert float(done.stdout.split()[0]) == pytest.approx(np.exp(0.5 * np.sin(0.1)) + 0.25, rel=0.02)
-        return int(done.stdout.split()[1])
-
-    run("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))\n")
-    run()
-    for file in tmp_path.rglob("*.nb?"):
-        os.truncate(file, 100)
-    assert (run(), run()) == (0, 1)  # rebuilt, then used

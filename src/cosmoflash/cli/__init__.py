@@ -15,6 +15,7 @@ for command in (
     training.validate, training.convert, predicting.info, fitting.data,
 ):  # fmt: skip
     app.command()(command)
+app.command("compile")(predicting.compile_models)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,7 +21,7 @@ from cosmoflash.readers.parameter_table import read_parameters, spelled_for
 
 Name = Annotated[str, typer.Argument(help="A shipped emulator's name, or an emulator file.")]
 _VALUES = "A number, a list such as 0.1,0.2, or LOW:HIGH:COUNT"
-_SECONDS_A_ROW, _SECONDS_TO_LOAD_NUMBA = 5e-4, 1.5
+_SECONDS_A_ROW, _SECONDS_TO_LOAD_NUMBA = 5e-4, 0.6
 
 
 def _values(text: str, name: str) -> Any:
@@ -94,6 +95,19 @@ def predict(
     if plot and figure:
         with replacing(plot) as scratch:
             figure.savefig(scratch)
+
+
+def compile_models(
+    emulators: Annotated[list[str] | None, typer.Argument(help="Names or files. By default, all shipped ones.")] = None,
+) -> None:
+    """Compile emulators into the cache, so that later programs reach their full speed within a second."""
+    for name, model in {name: load(name) for name in emulators or shipped()}.items():
+        start = time.perf_counter()
+        options: dict[str, Any] = {"fiducial": 0.31} if model.model in ("rsd", "recon") else {}
+        if k_range := getattr(model, "k_range", None):
+            options |= {"k": k_range[1], "z": model.z_range[0]}
+        model.prepare(**options).compile()
+        print(f"{name}: {time.perf_counter() - start:.1f} s", flush=True)
 
 
 def _if_left_out(parameter: Parameter) -> Any:

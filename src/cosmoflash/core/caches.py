@@ -1,5 +1,6 @@
 """Files that only save time. One that is damaged is made again, and one that cannot be written is done without."""
 
+import os
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -14,6 +15,11 @@ from cosmoflash.core.files import replacing
 
 NPZ_FAULTS = (ValueError, EOFError, zipfile.BadZipFile, zlib.error, TokenError, SyntaxError, RuntimeError)
 """What NumPy and `zipfile` raise for a damaged ``.npy`` or ``.npz`` file."""
+
+
+def cache_folder() -> Path:
+    """Return this package's folder under the user's cache."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cosmoflash"
 
 
 def read_cached(path: Path) -> dict[str, Any] | None:

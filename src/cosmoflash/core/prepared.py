@@ -1,18 +1,19 @@
 """An emulator with its options fixed: the path from a user's mapping to a result."""
 
+import itertools
 import math
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.numbers import as_real, batch_shape, is_float32, require_room
-from cosmoflash.core.parameters import InputLayout, Limit, Signature
+from cosmoflash.core.parameters import InputLayout, Limit, Signature, bounds_of
 from cosmoflash.core.portable import NUMPY, Array, Floats, Namespace
 from cosmoflash.core.precision import TwoPrecisions
-from cosmoflash.core.program import COMPILED, Program
+from cosmoflash.core.program import COMPILED, Compiled, Program
 from cosmoflash.core.route import Finish, Route
 
 _NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64, np.int32})
@@ -23,7 +24,7 @@ class Prepared(TwoPrecisions):
     """A function of one mapping of parameters, which `Emulator.prepare` returns.
 
     It gives NumPy arrays for numbers and NumPy arrays, and JAX arrays as soon as one value is a JAX array.
-    The first ``compile_after`` points run on plain NumPy, and later ones on compiled code; the two agree to rounding.
+    Plain NumPy serves the first ``compile_after`` points, and until compiled code is ready. They agree to rounding.
     """
 
     def __init__(self, signature: Signature, program: Program, finish: Finish, result_size: int = 0) -> None:
@@ -54,6 +55,15 @@ class Prepared(TwoPrecisions):
     def __reduce__(self) -> Any:
         """Pickle as the call that made this."""
         return self.origin
+
+    def compile(self) -> Self:
+        """Wait for the compiled code of single points and of batches, and return this function."""
+        programs = [self.program, *self.program.when_given.values()]
+        if solver := self.signature.solver:
+            programs.append(solver(frozenset(self.signature.stand_ins)))
+        for program, batch in itertools.product(programs, (False, True)):
+            Compiled(program, bounds_of(())).ready(batch=batch, wait=True)
+        return self
 
     def then(self, step: Callable[[Array], Any], result_size: int = 0) -> Prepared:
         """Return a function that passes this one's result through ``step``, on NumPy or on JAX."""
@@ -117,15 +127,18 @@ class Prepared(TwoPrecisions):
     def _single(self, route: Route, arrays: list[Floats]) -> Floats:
         numbers = [float(array) for array in arrays]
         if self._worth_compiling(1) and not route.fast:
-            route.compile_fast()
+            route.ready(batch=False)
         result = route.fast(numbers) if route.fast else None
         return route.interpret(numbers) if result is None else result
 
     def _batch(self, route: Route, arrays: list[Floats], shape: tuple[int, ...]) -> Floats:
         rows = math.prod(shape)
         results = np.empty((rows, math.prod(route.shape)))
-        done = route.run_compiled(arrays, shape, results) if rows and self._worth_compiling(rows) else 0
-        for row in range(done, rows):
+        done, compiling = 0, self._worth_compiling(rows)
+        while done < rows and not (compiling and route.ready(batch=True)):
+            results[done] = route.interpret_row(arrays, shape, done).ravel()
+            done += 1
+        for row in range(route.run_compiled(arrays, shape, results) if done < rows else rows, rows):
             results[row] = route.interpret_row(arrays, shape, row).ravel()
         return results.reshape(shape + route.shape)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cosmoflash.core import compiler
 from cosmoflash.core.parameters import Limit, bounds_of
 from cosmoflash.core.portable import NUMPY, Array, Floats, Namespace
 
@@ -31,7 +32,7 @@ class Program:
 
     def interpret(self, theta: Floats) -> Floats:
         """Run on NumPy, and raise if a limit is broken."""
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), compiler.on_numpy():
             values, derived = self.forward(NUMPY, self.weights, theta)
         for limit, value in zip(self.limits, derived, strict=True):
             limit.refuse(value)
@@ -67,33 +68,40 @@ class Compiled:
     """A program in machine code, with the bounds of one layout."""
 
     def __init__(self, program: Program, inputs: Floats) -> None:
+        self._program, self._inputs = program, inputs
+        self._entries: dict[bool, Callable[..., Any]] = {}
+
+    @cached_property
+    def _bounds(self) -> Any:
         from cosmoflash.core.native.records import Pinned
 
-        self._program = program
-        self._bounds = Pinned(Bounds(inputs, bounds_of(program.limits)))
+        return Pinned(Bounds(self._inputs, bounds_of(self._program.limits)))
 
-    def _kernel(self, *, batch: bool) -> Callable[..., Any]:
-        from cosmoflash.core.native.kernels import kernel
+    def _load(self, *, batch: bool, wait: bool) -> None:
+        from cosmoflash.core.native.kernels import Kernel
 
         weights = self._program.pinned
-        entry = kernel(self._program.forward, weights.type, self._bounds.type, batch=batch)
-        COMPILED.add(self._program.forward)
-        bound = partial(entry, weights.address, self._bounds.address)
-        bound.owners = weights, self._bounds  # type: ignore[attr-defined]
-        return bound
+        if entry := Kernel(self._program.forward, weights.type, self._bounds.type, batch=batch).entry(wait=wait):
+            COMPILED.add(self._program.forward)
+            bound = partial(entry, weights.address, self._bounds.address)
+            bound.owners = weights, self._bounds  # type: ignore[attr-defined]
+            self._entries[batch] = bound
 
-    @cached_property
+    def ready(self, *, batch: bool, wait: bool = False) -> bool:
+        """Return whether `fill` or else `one` can be used, after a step towards that."""
+        if batch not in self._entries:
+            wait = wait or compiler.always_waits()
+            compiler.in_turn(partial(self._load, batch=batch, wait=wait), wait=wait)
+        return batch in self._entries
+
+    @property
     def one(self) -> Callable[[bytes], Floats | None]:
         """Maps a packed input vector to the values, or to None if it is refused."""
-        return self._kernel(batch=False)
-
-    @cached_property
-    def _many(self) -> Callable[[Floats, Floats], int]:
-        return self._kernel(batch=True)
+        return self._entries[False]
 
     def fill(self, thetas: Floats, results: Floats) -> int:
         """Fill the flat ``results`` row by row, and return the first refused row, or the number of rows."""
-        many = self._many
+        many: Callable[[Floats, Floats], int] = self._entries[True]
         threads = min(thread_count(), len(thetas) // _ROWS_FOR_A_THREAD)
         if threads < 2:
             return many(thetas, results)

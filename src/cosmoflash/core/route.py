@@ -42,7 +42,14 @@ class Route:
         """The stages in machine code."""
         return [Compiled(program, self.layout.bounds(slots)) for program, slots in self.stages]
 
-    def compile_fast(self) -> None:
+    def ready(self, *, batch: bool) -> bool:
+        """Return whether `run_compiled` or else ``fast`` can be used, after a step towards that for each stage."""
+        stages = [stage.ready(batch=batch) for stage in self.compiled]
+        if all(stages) and not batch and not self.fast:
+            self._set_fast()
+        return all(stages)
+
+    def _set_fast(self) -> None:
         """Set ``fast``, which maps plain numbers to the values, or to None where `interpret` has to look."""
         layout, run = self.layout, self.compiled[-1].one
         pack, fillers = struct.Struct(f"{len(layout.slots)}d").pack, layout.fillers

@@ -13,9 +13,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from cosmoflash.core.caches import cache_folder
 from cosmoflash.core.portable import Array, Floats
 from cosmoflash.core.program import thread_count
-from cosmoflash.readers.folder import cache_folder
 
 _BATCH = 16
 _MOST_BYTES = 6e8

@@ -7,14 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
+from cosmoflash.core.caches import cache_folder
 from cosmoflash.core.errors import InputError, MissingDataError
 
 SOURCES = Path(__file__).parent / "sources.json"
-
-
-def cache_folder() -> Path:
-    """Return this package's folder under the user's cache."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cosmoflash"
 
 
 def data_folder() -> Path:

@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cosmoflash.core.caches import read_cached, write_cached
-from cosmoflash.readers.folder import cache_folder
+from cosmoflash.core.caches import cache_folder, read_cached, write_cached
 
 
 def prepared_once(name: str, files: Sequence[Path], prepare: Callable[[], Mapping[str, Any]]) -> Mapping[str, Any]:

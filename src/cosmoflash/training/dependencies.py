@@ -17,8 +17,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from cosmoflash.core.caches import cache_folder
 from cosmoflash.observables.loading import PRETRAINED
-from cosmoflash.readers.folder import cache_folder
 from cosmoflash.training.solvers import PACKAGES
 
 _INSTALLED = (

@@ -1,1 +1,1 @@
-"""The Numba back end. Importing it costs about a second, so it waits until an emulator is used in earnest."""
+"""The Numba back end. Importing it costs half a second, so it waits until an emulator is used in earnest."""

@@ -1,26 +1,34 @@
 """Compile a program's forward pass, with its range checks, for one point or for many."""
 
 import hashlib
-import inspect
-import threading
+import itertools
+import pickle
+import secrets
+import sys
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 from typing import Any
 
+import llvmlite
+import numba
 import numpy as np
 from numba import njit, types
+from numba.core import bytecode, compiler, registry, runtime, serialize
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
 from cosmoflash.core import portable
+from cosmoflash.core.caches import cache_folder
+from cosmoflash.core.compiler import code_for
 from cosmoflash.core.native import primitives as xp
 from cosmoflash.core.native.loops import OPTIONS, register_loop
 from cosmoflash.core.native.records import RecordType
+from cosmoflash.core.native.sources import sources_of
 from cosmoflash.core.portable import Floats
+from cosmoflash.core.program import Forward
 
-_LOCK = threading.Lock()
-_DISPATCHERS: list[Any] = []  # an entry point lives only as long as its dispatcher
+# Numba numbers its symbols from 1 in each process, so code from two processes could give two functions one name.
+bytecode.FunctionIdentity._unique_ids = itertools.count(secrets.randbits(48))
 _MATRIX = types.Array(types.float64, 2, "C")
 
 
@@ -58,47 +66,43 @@ def _many(forward: Callable[..., Any]) -> Callable[..., Any]:
     return many
 
 
-@cache
-def _sources(folder: Path) -> bytes:
-    return b"".join(path.read_bytes() for path in sorted(folder.rglob("*.py")))
-
-
-def _compiled(function: Callable[..., Any], signature: tuple[Any, ...], *, nogil: bool) -> Any:
-    """Return a dispatcher that holds the signature. A disk cache that is damaged, full or read-only costs only time."""
-    decorate = njit(nogil=nogil, no_cfunc_wrapper=True, **OPTIONS)
-    dispatcher = decorate(function)
-    for emptied in (False, True):
-        with suppress(Exception):  # unpickling a damaged file can raise anything; a real fault shows again below
-            dispatcher.enable_caching()
-            if emptied:
-                dispatcher.recompile()  # with nothing compiled yet, this only empties the cache's index
-            dispatcher.compile(signature)
-        if dispatcher.signatures:  # also if only the writing failed
-            return dispatcher
-    dispatcher = decorate(function)
-    dispatcher.compile(signature)
-    return dispatcher
-
-
-@cache
-def kernel(forward: Callable[..., Any], weights: RecordType, bounds: RecordType, *, batch: bool) -> Callable[..., Any]:
-    """Return the compiled entry point, which takes the records' addresses and checks no types.
-
-    For one point it takes packed float64 bytes and returns the values, or None for a refused point. For a batch it
-    fills ``results`` and returns how many rows it accepted before the first refusal.
-    """
-    function = (_many if batch else _one)(forward)
+def _machine_code(forward: Forward, weights: RecordType, bounds: RecordType, *, batch: bool) -> bytes:
+    while portable.JITABLE:
+        register_jitable(**OPTIONS)(portable.JITABLE.pop())
+    while portable.ELEMENTWISE:
+        register_loop(portable.ELEMENTWISE.pop(), 1)
     arguments = (_MATRIX, _MATRIX) if batch else (types.Bytes(types.uint8, 1, "C", readonly=True),)
-    # Numba's disk cache sees only the kernel's own file, so the cache file is named after all that it depends on.
-    sources = _sources(Path(portable.__file__).parent) + _sources(Path(inspect.getfile(forward)).parent)
-    digest = hashlib.sha256(sources + f"{forward.__module__}{weights}".encode()).hexdigest()[:16]
-    function.__qualname__ = f"{function.__name__}_{forward.__name__}_{digest}"
-    with _LOCK:
-        while portable.JITABLE:
-            register_jitable(**OPTIONS)(portable.JITABLE.pop())
-        while portable.ELEMENTWISE:
-            register_loop(portable.ELEMENTWISE.pop(), 1)
-        dispatcher = _compiled(function, (weights, bounds, *arguments), nogil=batch)
-        _DISPATCHERS.append(dispatcher)
-    entry: Callable[..., Any] = dispatcher.get_overload((weights, bounds, *arguments))
-    return entry
+    dispatcher = njit(nogil=batch, no_cfunc_wrapper=True, **OPTIONS)((_many if batch else _one)(forward))
+    dispatcher.compile((weights, bounds, *arguments))
+    (result,) = dispatcher.overloads.values()
+    code: bytes = serialize.dumps(result._reduce())
+    return code
+
+
+@cache
+class Kernel:
+    """One forward pass for one type of weights, for a point or for a batch.
+
+    Numba's own cache would miss an edit to a function in another file, and takes a second to open.
+    """
+
+    def __init__(self, forward: Forward, weights: RecordType, bounds: RecordType, *, batch: bool) -> None:
+        self._make = partial(_machine_code, forward, weights, bounds, batch=batch)
+        versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+        machine = registry.cpu_target.target_context.codegen().magic_tuple()
+        described = repr((forward.__module__, weights.name, bounds.name, batch, versions, machine))
+        digest = hashlib.sha256(sources_of(forward) + described.encode()).hexdigest()[:24]
+        self._path = cache_folder() / "native" / f"{forward.__name__}-{digest}.npz"
+        self._loaded: Any = None
+
+    def entry(self, *, wait: bool) -> Callable[..., Any] | None:
+        """Return the entry point once it is compiled. It takes the records' addresses, and checks no types.
+
+        For one point it takes packed float64 bytes and returns the values, or None for a refused point. For a batch it
+        fills ``results`` and returns how many rows it accepted before the first refusal.
+        """
+        if not self._loaded and (code := code_for(self._path, self._make, wait=wait)):
+            with global_compiler_lock:
+                runtime.rtsys.initialize(context := registry.cpu_target.target_context)
+                self._loaded = compiler.CompileResult._rebuild(context, *pickle.loads(code))
+        return self._loaded.entry_point if self._loaded else None

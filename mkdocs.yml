@@ -1,23 +1,29 @@
 site_name: cosmoflash
 theme: readthedocs
 nav:
-  - Quick start: index.md
-  - Models: models.md
-  - Accuracy: accuracy.md
-  - Fitting: fitting.md
-  - Likelihoods: likelihoods.md
-  - Cosmic shear and 3×2pt: lensing.md
-  - New physics: new-physics.md
-  - Sampling: sampling.md
-  - Comparing and forecasting: comparing.md
-  - Results: results.md
-  - Training: training.md
-  - Plug-ins: plug-ins.md
-  - Performance: performance.md
-  - Files and limits: formats.md
-  - API: api.md
-  - Architecture: architecture.md
-  - extending.md
+  - Guides:
+      - Quick start: index.md
+      - dark-energy.md
+      - own-likelihood.md
+      - comparing.md
+      - forecasts.md
+      - lensing.md
+      - new-physics.md
+      - plug-ins.md
+      - training.md
+  - Reference:
+      - models.md
+      - accuracy.md
+      - fitting.md
+      - likelihoods.md
+      - sampling.md
+      - results.md
+      - performance.md
+      - formats.md
+      - api.md
+  - Development:
+      - architecture.md
+      - extending.md
 markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
 plugins:
   - search

@@ -40,7 +40,7 @@ def cobaya_des_y1() -> Callable[[], Any]:
         model = get_model(blocks | {"packages_path": packages, "debug": 40})
     point = dict(zip(model.parameterization.sampled_params(), model.prior.reference(random_state=0), strict=True))
     model.loglike(point)
-    return lambda: model.likelihood["des_y1.joint"].logp(**point)
+    return lambda: model.likelihood["des_y1.joint"].logp(**point, **model.parameterization.constant_params())
 
 
 def pyccl_spectra(likelihood: DESY1, ell: Any) -> Callable[[], Any]:

@@ -34,6 +34,7 @@ _FEW = 20  # parameters in a factor, beyond which jumps alone leave walkers stuc
 _CAUTIOUS_SHARE = 0.2
 _HEAVIEST_OFFER = 10.0
 _PATIENCE = (2.5, 8)  # by which the first epoch, and a later one, may grow before it is better to tune again
+_MOST_GROWTH = (1.4, 3)  # between tests, for a costly density and a cheap one; a few draws can overstate the shortfall
 
 
 @dataclass
@@ -176,7 +177,7 @@ def sample_with_jumps(
         if growth <= 1 or len(run.draws) + run.planned * min(growth - 1, 1) > most:
             break
         if growth < _PATIENCE[run.begun > warmup] * max(1, settings.min_ess / 1000):
-            run.planned = int(run.planned * np.clip(1.15 * growth, 1.3, 3))
+            run.planned = int(run.planned * np.clip(1.15 * growth, 1.3, _MOST_GROWTH[first > _FIRST_DRAWS[0]]))
         else:
             run.thorough = True
             run.next_epoch(int(1.5 * run.planned))

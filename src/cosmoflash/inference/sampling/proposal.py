@@ -52,6 +52,10 @@ class Shear(NamedTuple):
 def _shears(rows: Rows, given: int) -> list[Shear]:
     """Regress each of the last columns in turn on those that are left, starting with the one that they explain best."""
     left, shears, scale = list(range(rows.x.shape[1])), [], np.sqrt(rows.weight)[:, None]
+    if given <= _MOST_INPUTS < len(left) - 1:  # of many columns, those that the others explain best make the ridges
+        standard = (rows.x - rows.x.mean(axis=0)) / (rows.x.std(axis=0) + 1e-300)
+        explained = np.diag(np.linalg.inv(standard.T @ standard / len(standard) + 1e-9 * np.eye(len(left))))
+        left[given:] = sorted(sorted(left[given:], key=lambda column: -explained[column])[: _MOST_INPUTS + 1 - given])
 
     def regressed(column: int) -> tuple[float, Shear]:
         inputs = [other for other in left if other != column]

@@ -101,12 +101,14 @@ class Arrays:
 
     def taps(self, x: Array, first: Array, weights: Array) -> Array:
         """Return the sum of the values from ``first`` on, along the last axis, times the weights."""
-        return sum(x[..., first + tap] * weight for tap, weight in enumerate(weights))
+        total = x.take(first, axis=-1) * weights[0]
+        for tap in range(1, len(weights)):
+            total += x.take(first + tap, axis=-1) * weights[tap]
+        return total
 
     def dot_with(self, x: Array, matrices: tuple[Band, ...], index: Array) -> Array:
         """Apply one of several matrices that differ only in their values."""
-        weights = np.stack([np.moveaxis(band.values, -1, 0) for band in matrices])
-        return self.taps(x, matrices[0].first, self.asarray(weights)[index])
+        return self.dot(x, matrices[index])
 
     def spline(self, coefficients: Array, position: Array) -> Array:
         """Evaluate uniform cubic B-splines, shape ``(rows, n)``, at positions from 0 to ``n - 3``."""

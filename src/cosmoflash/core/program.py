@@ -11,7 +11,7 @@ import numpy as np
 
 from cosmoflash.core import compiler
 from cosmoflash.core.parameters import Limit, bounds_of
-from cosmoflash.core.portable import NUMPY, Array, Floats, Namespace
+from cosmoflash.core.portable import NUMPY, Array, Band, Dense, Floats, Namespace
 
 Forward = Callable[[Namespace, Any, Array], tuple[Array, Array]]
 """``forward(xp, weights, theta)`` returns the values, and the derived quantities that the limits apply to."""
@@ -19,6 +19,18 @@ Forward = Callable[[Namespace, Any, Array], tuple[Array, Array]]
 COMPILED: set[Forward] = set()
 """The forward passes that this process has already paid to compile or to load."""
 _ROWS_FOR_A_THREAD = 128
+
+
+def _for_numpy(record: Any) -> Any:
+    """Return a record whose matrices NumPy need not convert or reorder in every product."""
+    if isinstance(record, Dense):
+        return Dense(np.asarray(record.values, float))
+    if isinstance(record, Band):
+        by_tap = np.ascontiguousarray(np.moveaxis(record.values, -1, 0), float)
+        return record._replace(values=np.moveaxis(by_tap, 0, -1))
+    if isinstance(record, tuple):
+        return getattr(record, "_make", tuple)(map(_for_numpy, record))
+    return record
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +45,14 @@ class Program:
     def interpret(self, theta: Floats) -> Floats:
         """Run on NumPy, and raise if a limit is broken."""
         with np.errstate(all="ignore"), compiler.on_numpy():
-            values, derived = self.forward(NUMPY, self.weights, theta)
+            values, derived = self.forward(NUMPY, self._widened, theta)
         for limit, value in zip(self.limits, derived, strict=True):
             limit.refuse(value)
         return np.asarray(values)
+
+    @cached_property
+    def _widened(self) -> Any:
+        return _for_numpy(self.weights)
 
     @cached_property
     def pinned(self) -> Any:

@@ -37,6 +37,11 @@ class Traced(Arrays):
         promise = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
         return sum(x.at[..., first + tap].get(**promise) * weight for tap, weight in enumerate(weights))
 
+    def dot_with(self, x: Array, matrices: tuple[Band, ...], index: Array) -> Array:
+        """Pick the weights by a traced index."""
+        weights = np.stack([np.moveaxis(band.values, -1, 0) for band in matrices])
+        return self.taps(x, matrices[0].first, jnp.asarray(weights)[index])
+
     def concrete(self, values: Array) -> Floats | None:
         """Return values as a NumPy array, or None while they are being traced."""
         values = jax.lax.stop_gradient(values)

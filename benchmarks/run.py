@@ -1,6 +1,6 @@
 """Time cosmoflash beside its peers, and print the tables of docs/performance.md.
 
-Usage: COSMOFLASH_DATA=... python benchmarks/run.py [targets] [single] [batches] [likelihoods] [others]
+Usage: COSMOFLASH_DATA=... python benchmarks/run.py [peers] [single] [batches] [likelihoods] [others]
 It needs Linux, the dev extra, cosmopower-jax and jaxace; COSMOSIS_PREFIX names an environment with CosmoSIS.
 """
 
@@ -16,8 +16,8 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OMP_NUM_THREADS"):
 
 def main(wanted: list[str]) -> None:
     """Print the tables asked for."""
+    import beside_peers
     import interfaces
-    import targets
     from timing import table
 
     tables = {
@@ -26,10 +26,12 @@ def main(wanted: list[str]) -> None:
         "likelihoods": ("Likelihoods", interfaces.LIKELIHOODS, interfaces.likelihoods()),
         "others": ("Other ways in", interfaces.OTHERS, interfaces.others()),
         # Last, because candl switches JAX to float64.
-        "targets": (
+        "peers": (
             "Beside the peers",
-            targets.HEADER,
-            chain(targets.start_up(), targets.spectra(), targets.converted(), targets.likelihoods()),
+            beside_peers.HEADER,
+            chain(
+                beside_peers.start_up(), beside_peers.spectra(), beside_peers.converted(), beside_peers.likelihoods()
+            ),
         ),
     }
     for name, arguments in tables.items():

@@ -41,8 +41,8 @@ class Shear(NamedTuple):
     def terms(self, x: Floats) -> Floats:
         """Return the monomials, in order of their degree."""
         z = (x[:, self.inputs] - self.centre) @ self.whiten
-        z = np.c_[np.ones(len(z)), np.clip(z, -_REACH, _REACH)]
-        return np.asarray(reduce(np.multiply, (z[:, factor] for factor in _factors(len(self.inputs), self.degree))))
+        z = np.vstack([np.ones(len(z)), np.clip(z.T, -_REACH, _REACH)])  # whole rows are far quicker to gather
+        return np.asarray(reduce(np.multiply, (z[factor] for factor in _factors(len(self.inputs), self.degree)))).T
 
     def __call__(self, x: Floats) -> Floats:
         """Return the shift of each row."""
@@ -51,6 +51,7 @@ class Shear(NamedTuple):
 
 def _shears(rows: Rows, given: int) -> list[Shear]:
     """Regress each of the last columns in turn on those that are left, starting with the one that they explain best."""
+    rows, taught = Rows._make(part[np.argsort(rows.held, kind="stable")] for part in rows), int((~rows.held).sum())
     left, shears, scale = list(range(rows.x.shape[1])), [], np.sqrt(rows.weight)[:, None]
     if given <= _MOST_INPUTS < len(left) - 1:  # of many columns, those that the others explain best make the ridges
         standard = (rows.x - rows.x.mean(axis=0)) / (rows.x.std(axis=0) + 1e-300)
@@ -70,11 +71,11 @@ def _shears(rows: Rows, given: int) -> list[Shear]:
             np.empty(0),
         )
         design, y = shear.terms(rows.x) * scale, rows.x[:, column] * scale[:, 0]
-        gram, moment = design[~rows.held].T @ design[~rows.held], y[~rows.held] @ design[~rows.held]
+        gram, moment = design[:taught].T @ design[:taught], y[:taught] @ design[:taught]
         counts = [math.comb(len(inputs) + degree, degree) for degree in range(shear.degree + 1)]
         ridge = 1e-3 * np.diag(np.arange(len(gram)) > 0)
         fits = [np.linalg.solve((gram + ridge)[:count, :count], moment[:count]) for count in counts]
-        misses = [np.linalg.norm((y - design[:, : len(fit)] @ fit)[rows.held]) + 1e-300 for fit in fits]
+        misses = [np.linalg.norm(y[taught:] - design[taught:, : len(fit)] @ fit) + 1e-300 for fit in fits]
         degree = 3 if misses[-1] < _NARROWER * misses[2] else 2
         degree = degree if misses[degree] < _NARROWER * misses[1] else 1
         return misses[degree] / misses[0], shear._replace(degree=degree, coefficients=fits[degree])

@@ -20,13 +20,13 @@ from cosmoflash import inference
 from cosmoflash.inference.results.chains import mixing
 from cosmoflash.training.convert import convert
 
-HEADER = ("Job", "Peer", "Peer's time", "Ours", "Ratio", "Target")
+HEADER = ("Job", "Peer", "Peer's time", "Ours", "Ratio")
 Row = tuple[str, ...]
 
 
-def _row(job: str, peer: str, theirs: Callable[[], Any], ours: Callable[[], Any], target: float) -> Row:
+def _row(job: str, peer: str, theirs: Callable[[], Any], ours: Callable[[], Any]) -> Row:
     times = np.min([[seconds(function) for function in (theirs, ours)] for _ in range(2)], axis=0)
-    return job, peer, *map(shown, times), f"{times[0] / times[1]:.1f}×", f"{target:g}×"
+    return job, peer, *map(shown, times), f"{times[0] / times[1]:.1f}×"
 
 
 def _waiting(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
@@ -47,18 +47,18 @@ def spectra() -> Iterator[Row]:
         result = predict(PLANCK)
         return result["tt"], result["te"], result["ee"], result["pp"]
 
-    yield _row("TT, TE, EE, φφ to ℓ = 5000", "Capse's four networks in NumPy", capse, ours, 5)
+    yield _row("TT, TE, EE, φφ to ℓ = 5000", "Capse's four networks in NumPy", capse, ours)
     scatter = 1 + 0.02 * np.random.default_rng(0).uniform(-1, 1, (1024, 6))
     batch = dict(zip(PLANCK, (scatter * list(PLANCK.values())).T, strict=True))
-    short = cmb.prepare(lmax=2508, ell_factor=True)
+    short = cmb.prepare(lmax=2508, ell_factor=True, spectra=("tt", "te", "ee"))
     theirs = _waiting(
         peers.cosmopower("cmb_tt", "cmb_te", "cmb_ee"),
         jnp.asarray(scatter * [0.0224, 0.12, 0.67, 0.054, 0.965, 3.04], "f4"),
     )
-    yield _row("1024 cosmologies, TT, TE, EE to ℓ = 2508", "cosmopower-jax", theirs, lambda: short(batch), 3)
+    yield _row("1024 cosmologies, TT, TE, EE to ℓ = 2508", "cosmopower-jax", theirs, lambda: short(batch))
     linear = cf.load("matter").prepare(k=np.geomspace(1e-4, 10, 420), z=0.5)
     theirs = _waiting(peers.cosmopower("mpk_lin"), jnp.array([0.0224, 0.12, 0.67, 0.965, 3.04, 0.5], "f4"))
-    yield _row("linear P(k), 420 k", "cosmopower-jax", theirs, lambda: linear(PLANCK), 4)
+    yield _row("linear P(k), 420 k", "cosmopower-jax", theirs, lambda: linear(PLANCK))
     k = np.linspace(0.01, 0.25, 49)
     three = [peers.emulatelss() for _ in range(3)]
     x = np.array([3.1, 70, 0.3, 1.5, 0.5, 0.2, 5, 5, 100, 0], np.float32)
@@ -68,7 +68,6 @@ def spectra() -> Iterator[Row]:
         "three EmulateLSS networks in NumPy",
         lambda: [network(x) for network in three],
         lambda: rsd(LRG),
-        2.5,
     )
     data, given = jnp.asarray(rsd(LRG)), jnp.array(list(LRG.values()))
     chi2 = jax.jit(jax.value_and_grad(lambda x: (((rsd(dict(zip(LRG, x, strict=True))) - data) / data[0]) ** 2).sum()))
@@ -77,11 +76,10 @@ def spectra() -> Iterator[Row]:
         "jaxeffort's growth solver alone",
         _waiting(peers.jaxeffort_growth(), jnp.array([0.31, 0.67])),
         _waiting(chi2, given),
-        5,
     )
     for name in ("cleft", "heft"):
         real = cf.load(name).prepare(k=k, z=0.61)
-        yield _row(f"`{name}`, 49 k", "our `rsd`", lambda: rsd(LRG), lambda real=real: real(LRG), 1)
+        yield _row(f"`{name}`, 49 k", "our `rsd`", lambda: rsd(LRG), lambda real=real: real(LRG))
 
 
 def converted() -> Iterator[Row]:
@@ -93,7 +91,6 @@ def converted() -> Iterator[Row]:
         "its network in NumPy",
         lambda: theirs(peers.capse_vector(PLANCK)),
         lambda: ours(PLANCK),
-        1.5,
     )
     point = dict(zip("abcdefghij", [3.1, 70, 0.3, 1.5, 0.5, 0.2, 5, 5, 100, 0], strict=True))
     lss = convert(
@@ -109,7 +106,6 @@ def converted() -> Iterator[Row]:
         "its network in NumPy",
         lambda: network(np.array([*point.values()], "f4")),
         lambda: lss(point),
-        1.5,
     )
     path = Path(find_spec("cosmopower_jax").origin).parent / "trained_models/cmb_tt.pkl"
     values = {"omega_b": 0.0224, "omega_cdm": 0.12, "h": 0.67, "tau_reio": 0.054, "n_s": 0.965, "ln10^{10}A_s": 3.04}
@@ -121,7 +117,6 @@ def converted() -> Iterator[Row]:
         "cosmopower-jax",
         _waiting(peers.cosmopower("cmb_tt"), jnp.array([*values.values()], "f4")),
         lambda: power(PLANCK),
-        1.5,
     )
 
 
@@ -159,13 +154,12 @@ def likelihoods() -> Iterator[Row]:
         x = jnp.asarray(posterior.typical())
         ours = _waiting(jax.jit(jax.value_and_grad(posterior)).lower(x).compile(), x)
         theirs = _waiting(jax.jit(jax.value_and_grad(density)).lower(start).compile(), start)
-        yield _row("Planck-lite log-posterior and gradient", "Capse's networks in JAX", theirs, ours, 3)
+        yield _row("Planck-lite log-posterior and gradient", "Capse's networks in JAX", theirs, ours)
         yield _row(
             "the same, 100 times in a compiled loop",
             "the same",
             _looped(density, start),
             _looped(posterior, x),
-            3,
         )
     chains = inference.sample(posterior, method="nuts", draws=1000)
     peer = _peer_nuts(density, start)
@@ -176,7 +170,6 @@ def likelihoods() -> Iterator[Row]:
         f"{peer:.0f}/s",
         f"{rate:.0f}/s",
         f"{rate / peer:.1f}×",
-        "3×",
     )
     spt = inference.read_analysis("spt3g-2018").posterior()
     with jax.enable_x64(True):
@@ -189,7 +182,6 @@ def likelihoods() -> Iterator[Row]:
             "candl, without its theory",
             theirs,
             _waiting(jax.jit(jax.value_and_grad(spt)), x),
-            20,
         )
 
 
@@ -205,5 +197,4 @@ def start_up() -> Iterator[Row]:
         shown(numpy),
         shown(ours),
         f"{ours / numpy:.1f} times as long",
-        "at most 5",
     )

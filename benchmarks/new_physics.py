@@ -46,7 +46,8 @@ def row(name: str) -> list[str]:
         if name == "curvature":
             shipped = chains_of("shipped", CURVED)[0].statistics
             worst = max(abs(chains[one].mean() - found["mean"]) / found["std"] for one, found in shipped.items())
-            print(f"curvature differs from the shipped emulator's fit by at most {worst:.3f}σ", file=sys.stderr)
+            width = max(abs(chains[one].std() / found["std"] - 1) for one, found in shipped.items())
+            print(f"beside the shipped emulator: means within {worst:.3f}σ, widths {width:.1%}", file=sys.stderr)
     solver = chains.facts["solver"]
     scatter = [f"{max(one[part] for one in solver['rounds'][-2:]):.2f}" for part in ("bulk", "tails")]
     shift = max(abs(found["shift"]) for found in solver["parameters"].values())

@@ -18,6 +18,7 @@ from cosmoflash.inference import ACTDR6, Analysis, Chains, Joint, normal, read_a
 from cosmoflash.inference.learning.corrections import Learned, WholeRun
 from cosmoflash.inference.learning.failures import Attempts
 from cosmoflash.inference.learning.learned_posterior import LearnedPosterior
+from cosmoflash.inference.learning.rounds import Round
 from cosmoflash.inference.learning.settings import Resources
 from cosmoflash.inference.learning.tabulated import RUN, FirstGuesses, Given
 from cosmoflash.inference.learning.whole_runs import checked_outputs
@@ -266,3 +267,13 @@ def test_one_glitch_of_the_solver_does_not_spoil_the_rest():
     spoiled = y[:120] + 3.0 * (np.arange(120) == 77)[:, None]
     process = gaussian_process.fit(gaussian_process.WARPED, x[:120], spoiled)
     assert len(process.x) == 119 and np.abs(process.mean(np, x[120:]) - y[120:]).max() < 0.01
+
+
+def test_a_round_does_not_agree_while_its_frontier_shows_a_false_wall():
+    """The draws avoid a region that is wrongly excluded, so they agree however high that wall is."""
+
+    def round_with(frontier):
+        errors = [0.05] * 40 + frontier
+        return Round("r", ["q"], [[0.0]] * 50, [], {"a": 1.0}, [""] * 50, errors, {"a": [0.0] * 50}, {"a": [0.0] * 50})
+
+    assert round_with([0.6] * 10).agrees and not round_with([0.1] * 9 + [-8.0]).agrees

@@ -24,6 +24,7 @@ from cosmoflash.training import gaussian_process
 
 _COMPONENTS = 64
 _NEGLIGIBLE = 1e-9  # a relative difference that is only rounding
+_STRAY = 0.02  # in θ*, which any primary spectra measure far better
 _MAY_VANISH = ("logA", "omnuh2", "omega_de")
 _FAMILIES = (
     dict.fromkeys(SPECTRA, "cmb")
@@ -257,19 +258,32 @@ class Learned(Tabulated):
         stated = {name: value for name, value in run.point.items() if name not in solved_for}
         return stated | {name: value_of(name, *run) for name in self.varied}
 
+    def _matched(self, run: WholeRun) -> float:
+        if (key := (MATCHED, *run.point.values())) not in self._differences:
+            angle = run.outputs.get("thetastar")
+            hubble = run.point["H0"] if angle is None else self._first.matched(run.point, float(angle))
+            self._differences[key] = np.array(hubble)
+        return float(self._differences[key])
+
+    def _without_strays(self, runs: Sequence[WholeRun]) -> Sequence[WholeRun]:
+        """Drop runs whose peaks are far from the data's and out of the emulator's reach. They would teach a kink."""
+        if self.needs.keys().isdisjoint(("tt", "te", "ee")) or "thetastar" not in self.example:
+            return runs
+        angles = np.array([run.outputs["thetastar"] for run in runs])
+        low, high = next((one.low, one.high) for one in self.emulators["cmb"].signature.slots if one.name == "H0")
+        near = np.abs(angles / np.percentile(angles, 50, method="nearest") - 1) < _STRAY
+        return [run for run, kept in zip(runs, near, strict=True) if kept or low <= self._matched(run) <= high]
+
     def _difference(self, family: str, run: WholeRun) -> Floats:
         if (key := (family, *run.point.values())) not in self._differences:
-            if (matching := (MATCHED, *run.point.values())) not in self._differences:
-                angle = run.outputs.get("thetastar")
-                hubble = run.point["H0"] if angle is None else self._first.matched(run.point, float(angle))
-                self._differences[matching] = np.array(hubble)
-            point = run.point | {MATCHED: float(self._differences[matching])}
+            point = run.point | {MATCHED: self._matched(run)}
             given = self._first.solved(self._stated(run)) if family in _SOLVING else point
             self._differences[key] = self._family(family).difference(given, point | run.outputs)
         return self._differences[key]
 
     def learn(self, runs: Sequence[WholeRun]) -> dict[str, Correction]:
         """Return a correction for each family of outputs that is needed."""
+        runs = self._without_strays(runs)
         stated = [self._stated(run) for run in runs]
         with ThreadPoolExecutor(thread_count()) as pool:
             tasks = {}

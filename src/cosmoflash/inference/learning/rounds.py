@@ -23,6 +23,7 @@ from cosmoflash.inference.sampling.settings import Progress
 FORMAT = 1
 MOST_SCATTER = 0.3
 """The root mean square of Δχ² that passes, in the bulk and in the tails, each by itself."""
+_MOST_AT_FRONTIER = 1.0  # of the same, where the posterior has next to no weight
 _MOST_DERIVED_ERROR = 0.1  # the root mean square, in σ
 _TEMPERATURES, _FIRST_TEMPERATURES = (1.0, 2.5), (2.5, 9.0)
 _FEWEST_RUNS, _MOST_RUNS = 10, 1200  # to learn from
@@ -33,7 +34,8 @@ _HOPELESS = 0.25  # of the bulk's runs, if they fail in three rounds in a row
 class Round:
     """One round. Its ``vectors`` are from the posterior, then as many from its tails, then some from their frontier.
 
-    The frontier's are chosen and not drawn, so they are learned but do not judge.
+    The frontier's are the farthest from any run. A false wall, which keeps every draw away from the errors behind it,
+    shows there first.
 
     Attributes
     ----------
@@ -76,6 +78,11 @@ class Round:
         return bulk, tails
 
     @property
+    def at_frontier(self) -> float:
+        """The root mean square of Δχ² at the frontier, or zero if the solver fails all along it."""
+        return _root_mean_square(np.array(self.delta_chi2[self.causes[: 2 * self.drawn].count("") :] or [0.0]))
+
+    @property
     def derived_error(self) -> float:
         """The worst error of a derived parameter in the bulk, in σ."""
         return max(
@@ -86,11 +93,14 @@ class Round:
     @property
     def agrees(self) -> bool:
         """Whether these runs confirm what was learned without them."""
-        return bool(self.learned_from) and max(self.scatter) < MOST_SCATTER and self.derived_error < _MOST_DERIVED_ERROR
+        close = max(self.scatter) < MOST_SCATTER and self.at_frontier < _MOST_AT_FRONTIER
+        return bool(self.learned_from) and close and self.derived_error < _MOST_DERIVED_ERROR
 
     def described(self) -> str:
         """Return the errors in words."""
-        return "Δχ² scatters by {:.2g} in the bulk and {:.2g} in the tails".format(*self.scatter)
+        return "Δχ² scatters by {:.2g} in the bulk, {:.2g} in the tails and {:.2g} at their frontier".format(
+            *self.scatter, self.at_frontier
+        )
 
 
 def _drawn(size: int) -> int:

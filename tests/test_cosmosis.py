@@ -97,12 +97,13 @@ def test_an_option_beyond_the_emulators_stops_the_pipeline(tmp_path):
 @pytest.mark.parametrize(("mean", "is_cut"), [(0.985, True), (0.9, False)])
 def test_a_run_whose_posterior_the_box_cuts_fails(tmp_path, mean, is_cut):
     (tmp_path / "local.py").write_text(
-        "def setup(options):\n    return 0\n\ndef execute(block, config):\n"
+        "import numpy\n\ndef setup(options):\n    numpy.random.seed(0)  # which emcee starts from\n    return 0\n\n"
+        "def execute(block, config):\n"
         f"    pull = (block['cosmological_parameters', 'h0'] - {mean}) / 0.02\n"
         "    block['likelihoods', 'local_like'] = -0.5 * pull**2\n"
         "    return 0\n"
     )
-    changes = ["runtime.sampler=emcee", "emcee.walkers=8", "emcee.samples=100", "emcee.nsteps=100", "emcee.a=2.0"]
+    changes = ["runtime.sampler=emcee", "emcee.walkers=8", "emcee.samples=300", "emcee.nsteps=100", "emcee.a=2.0"]
     changes += ["pipeline.modules=cosmoflash local", f"local.file={tmp_path}/local.py", "cosmoflash.mode=background"]
     changes += [f"output.filename={tmp_path}/chain.txt", "output.format=text"]
     done = pipeline(tmp_path, *changes, "-v", "cosmological_parameters.h0=0.4 0.92 1.3")

@@ -4,6 +4,7 @@ Usage: COSMOFLASH_DATA=... python benchmarks/sampling.py FOLDER [known] [tracers
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from timing import table
+from timing import fresh_machine, table
 from tracers import write_analyses
 
 from cosmoflash.inference import Chains, sample
@@ -27,17 +28,8 @@ def fitted(analysis: Path | str, out: Path, *options: str) -> tuple[Chains, floa
     if not (clock := out.with_suffix(".seconds")).exists():
         with tempfile.TemporaryDirectory() as cache:
             start = time.perf_counter()
-            command = [
-                "env",
-                "COSMOFLASH_WAIT=0",
-                f"XDG_CACHE_HOME={cache}",
-                sys.executable,
-                "-m",
-                "cosmoflash",
-                "fit",
-                analysis,
-            ]
-            subprocess.run([*command, "--out", out, *options], stdout=sys.stderr)
+            command = [sys.executable, "-m", "cosmoflash", "fit", analysis, "--out", out, *options]
+            subprocess.run(command, stdout=sys.stderr, env=os.environ | fresh_machine(cache))
             clock.write_text(str(time.perf_counter() - start))
     return Chains.load(out), float(clock.read_text())
 

@@ -42,18 +42,17 @@ def on_numpy() -> Iterator[None]:
     _on_numpy += time.perf_counter() - start
 
 
-def in_turn[T](step: Callable[[], T | None], *, wait: bool) -> T | None:
-    """Return the result of a step that needs Numba. Unless it waits, it is None while Numba is imported or busy."""
+def in_turn(step: Callable[[], None], *, wait: bool) -> None:
+    """Take a step that needs Numba. Unless it waits, it is skipped while Numba is being imported or is busy."""
     global _on_numpy
     if not _LOCK.acquire(blocking=wait):
-        return None
+        return
     try:
         if wait or _IMPORTS[-1] in sys.modules:
-            return step()
-        if _on_numpy > _PACE:
+            step()
+        elif _on_numpy > _PACE:
             _on_numpy = 0.0
             importlib.import_module(next(name for name in _IMPORTS if name not in sys.modules))
-        return None
     finally:
         _LOCK.release()
 

@@ -68,19 +68,21 @@ class Round:
         return self.causes[: self.drawn].count("")
 
     @property
+    def _parts(self) -> list[Floats]:
+        """The successful runs' Δχ² in the bulk, in the tails and at the frontier."""
+        return np.split(np.array(self.delta_chi2), [self.in_bulk, self.causes[: 2 * self.drawn].count("")])
+
+    @property
     def scatter(self) -> tuple[float, float]:
         """The root mean square of Δχ² in the bulk, and in the tails. It is infinite with too few runs to tell."""
-        judges = np.array(self.delta_chi2[: self.causes[: 2 * self.drawn].count("")])
-        bulk, tails = (
-            _root_mean_square(part) if 4 * len(part) >= self.drawn else np.inf
-            for part in np.split(judges, [self.in_bulk])
-        )
+        bulk, tails = (_root_mean_square(part) if 4 * len(part) >= self.drawn else np.inf for part in self._parts[:2])
         return bulk, tails
 
     @property
     def at_frontier(self) -> float:
         """The root mean square of Δχ² at the frontier, or zero if the solver fails all along it."""
-        return _root_mean_square(np.array(self.delta_chi2[self.causes[: 2 * self.drawn].count("") :] or [0.0]))
+        frontier = self._parts[2]
+        return _root_mean_square(frontier) if len(frontier) else 0.0
 
     @property
     def derived_error(self) -> float:

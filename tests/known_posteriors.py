@@ -19,6 +19,7 @@ SHAPES = {
     "a light mode": lambda x, y: jnp.logaddexp(bump(x, y, (0, 0), (0.3, 0.3)), bump(x, y, (7, 3), (0.1, 0.3)) - 3.5),
     "a spike": lambda x, y: jnp.logaddexp(bump(x, y, (0, 0), (1, 1)), bump(x, y, (5, -4), (0.04, 0.04)) - 0.5),
     "a banana": lambda x, y: bump(x, y - 0.8 * x**2, (0, -7), (1.2, 0.06)),
+    "a ridge into a prior's end": lambda x, y: bump(x, y - 0.9 * x, (-5, -1.5), (2.2, 0.012)),
     "a ring": lambda x, y: -0.5 * ((jnp.hypot(x, y) - 4) / 0.1) ** 2 + 0.2 * x,
     "a funnel": lambda x, y: -0.5 * x**2 - 0.5 * (y * jnp.exp(-0.7 * x)) ** 2 - 0.7 * x,
     "a wall": lambda x, y: bump(x, y, (1, 1), (0.7, 1)) + jnp.where(x + 0.71 * y < 1, 0, jnp.nan),

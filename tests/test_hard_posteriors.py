@@ -6,7 +6,7 @@ import pytest
 from known_posteriors import SHAPES, errors_of, posterior_of
 from support import needs_data
 
-from cosmoflash.inference import ACTDR6, FullShape, Posterior, best_fit, normal, sample, uniform
+from cosmoflash.inference import ACTDR6, Analysis, FullShape, Posterior, best_fit, normal, sample, uniform
 from cosmoflash.inference.sampling import hmc_jumps
 
 
@@ -112,3 +112,20 @@ def test_the_second_mode_of_the_abacus_bias_has_its_weight():
     chains = sample(Posterior(likelihood, fiducial | {"logA": 3.0364, "ns": 0.9649}))
     assert not chains.problems and chains.facts["modes"] == 2
     assert (chains["bs_lrg"].mean(), chains["bs_lrg"].std()) == pytest.approx((-0.28, 0.96), abs=0.09)
+
+
+@pytest.mark.parametrize("seed", range(100, 103))
+def test_a_thin_ridge_is_followed_into_the_end_of_a_prior(seed):
+    mean, width, _ = errors_of(shape := "a ridge into a prior's end", sample(posterior_of(shape), seed=seed))
+    assert mean < 0.04 and width < 0.03
+
+
+@needs_data
+def test_planck_reaches_the_closed_end_of_its_geometric_degeneracy():
+    """The truth is a quadrature over omk, with the other parameters integrated out by importance sampling."""
+    priors = {"omk": {"uniform": [-0.1, 0.05]}, "H0": {"uniform": [40, 100]}}
+    chains = sample(
+        Analysis(likelihoods=["planck-lite", "planck-low-tt", "planck-low-ee"], parameters=priors).posterior()
+    )
+    assert not chains.problems and chains["omk"].std() == pytest.approx(0.0166, rel=0.03)
+    assert (chains["omk"] < -0.0812).mean() == pytest.approx(0.015, rel=0.4)

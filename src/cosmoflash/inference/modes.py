@@ -14,7 +14,7 @@ from cosmoflash.inference.priors import UNIT_SPREAD
 
 _SOFTNESS = 0.4  # of the posterior's standard deviation
 _WAVE, _MOST_WAVES = (48, 2048), 6  # the fewest and the most climbs in a wave
-_WORK = 3e9  # for one step of a whole wave, in bytes times parameters, so that a cheap density gets more climbs
+_WORK = 1e9  # for one step of a whole wave, in bytes times parameters, so that a cheap density gets more climbs
 _DRAWS_FOR_A_START = 16
 _NEGLIGIBLE = 10.0  # in ln of the mass
 _NEW_MASS = 0.05

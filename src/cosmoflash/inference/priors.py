@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, model_validator
 from scipy.special import expit, ndtr, ndtri
 
@@ -110,6 +111,28 @@ PriorOrValue = Prior | Annotated[float, BeforeValidator(_no_flag)]
 """A prior, or a number at which a parameter is fixed."""
 
 
+class Bends(NamedTuple):
+    """The map from u to the share of each prior's range. ``bounded`` is false where the two are the same."""
+
+    softness: Floats
+    bounded: NDArray[np.bool_]
+
+    def of(self, columns: Any) -> Bends:
+        """Return the map of some parameters."""
+        return Bends(self.softness[columns], self.bounded[columns])
+
+    def share(self, xp: Namespace, u: Array) -> tuple[Array, Array]:
+        """Return the share, and the logarithm of its slope."""
+        under, over = (xp.library.logaddexp(0, beyond / self.softness) * self.bounded for beyond in (-u, u - 1))
+        slope = self.bounded * xp.library.log1p(-xp.exp(-1 / self.softness)) - under - over
+        return u + self.softness * (under - over), slope
+
+    def coordinate(self, share: Floats, margin: Any = 1e-14) -> Floats:
+        """Return u. The bend goes no further for a share that is within ``margin`` of an end, or beyond it."""
+        under, over = np.log(-np.expm1(-np.maximum([share, 1 - share], margin) / self.softness))
+        return np.asarray(share + self.bounded * self.softness * (under - over))
+
+
 class Space:
     """Independent priors on a vector x, and coordinates u without bounds.
 
@@ -147,16 +170,11 @@ class Space:
         """Return whether x obeys every bound."""
         return jnp.all((self.ends[0] <= x) & (x <= self.ends[1]))
 
-    def _bends(self, xp: Namespace, u: Array, softness: Floats) -> tuple[Array, Array]:
-        under, over = (xp.library.logaddexp(0, beyond / softness) * self.bounded for beyond in (-u, u - 1))
-        return under, over
-
     def constrain(self, xp: Namespace, u: Array, softness: Floats) -> tuple[Array, Array]:
         """Return x, and ln |dx/du|."""
         lib = xp.library
-        under, over = self._bends(xp, u, softness)
-        x = self.start + self.span * (u + softness * (under - over))
-        jacobian = (np.log(self.span) + self.bounded * lib.log1p(-xp.exp(-1 / softness)) - under - over).sum(axis=-1)
+        share, slope = Bends(softness, self.bounded).share(xp, u)
+        x, jacobian = self.start + self.span * share, (np.log(self.span) + slope).sum(axis=-1)
         if self.logarithmic.any():
             return lib.where(self.logarithmic, xp.exp(x * self.logarithmic), x), jacobian + (x * self.logarithmic).sum(
                 axis=-1
@@ -176,9 +194,7 @@ class Space:
 
     def unconstrain(self, x: Floats, softness: Floats) -> Floats:
         """Return u."""
-        share = (self.flattened(x) - self.start) / self.span
-        under, over = np.log(-np.expm1(-np.maximum([share, 1 - share], 1e-14) / softness))
-        return share + self.bounded * softness * (under - over)
+        return Bends(softness, self.bounded).coordinate((self.flattened(x) - self.start) / self.span)
 
     def from_unit_cube(self, unit: Floats) -> Floats:
         """Return the quantiles of the priors."""

@@ -28,7 +28,7 @@ def log_integral(density: Density, modes: Modes, u: Floats, seed: int) -> Estima
     ``u`` holds chains. The first half of each gives a mixture, which is bridged to the second half.
     """
     half, rng = u.shape[1] // 2, np.random.default_rng([seed, 6])
-    proposal = Proposal.around(modes, density.groups, seed, u[:, :half])
+    proposal = Proposal.around(modes, density, seed, u[:, :half])
 
     def log_weights(rows: Floats) -> Floats:
         return np.asarray(density.values(rows, modes.softness) - proposal.log_density(rows))

@@ -22,8 +22,9 @@ from cosmoflash.inference.sampling.settings import Progress, Sampled, Sampler
 from cosmoflash.inference.sampling.walkers import Walkers
 
 WALKERS = 32
-_WARMUP, _FIRST_DRAWS, _MOST_DRAWS = 100, (125, 500), 4000  # of each walker
-_FIRST_WORK = 1e9  # in bytes for each walker, so that a cheap density gets more draws, and smoother contours
+_WARMUP, _FIRST_DRAWS, _MOST_DRAWS = 100, (125, 500), (4000, 16_000)  # of each walker
+_FIRST_WORK = 1.5e8  # in bytes for each walker, so that a cheap density gets more draws, and smoother contours
+_MOST_WORK = 3.2e10
 _EPOCH_ENDS = np.array([0.1, 0.25, 0.5, 1])  # as shares of the warm-up
 _SETTLING = 15  # draws at the start of a later epoch, in which the step is tuned to its metric
 _ACCEPTANCE = 0.7
@@ -146,14 +147,14 @@ def sample_with_jumps(
     each, warmup = len(starts) // settings.chains, settings.warmup or _WARMUP
     ends = (warmup * _EPOCH_ENDS).astype(int).tolist()
     first = -(-settings.draws // each) if settings.draws else int(np.clip(_FIRST_WORK / density.cost, *_FIRST_DRAWS))
-    most = _MOST_DRAWS * max(1, settings.min_ess / 1000) * first / _FIRST_DRAWS[0]
+    most = np.clip(_MOST_WORK / density.cost, *_MOST_DRAWS) * max(1, settings.min_ess / 1000)
     stored = checkpoint.stored("hmc-jumps")
     run = _Run.of(stored) if stored else _Run(starts, density.values(starts, modes.softness), modes.roots[0], ends[0])
     walkers, tuned_at = Walkers(density, modes.softness, run.position, run.value), -1
     while True:
         if tuned_at != run.begun:
             lessons = run.lessons() if run.begun else ()
-            proposal, tuned_at = Proposal.around(modes, density.groups, settings.seed, *lessons), run.begun
+            proposal, tuned_at = Proposal.around(modes, density, settings.seed, *lessons), run.begun
             run.thorough |= max(len(factor.columns) for factor in proposal.factors) > _FEW
         warming = run.begun < warmup
         for turn in range(len(run.draws), (kept := run.begun + _SETTLING * (not warming)) + run.planned):
@@ -171,6 +172,7 @@ def sample_with_jumps(
         x = density.space.flattened(density.space.constrain(NUMPY, u, modes.softness)[0])
         growth = 1.0 if settings.draws else shortfall(x, x.reshape(settings.chains, -1, density.size), settings.min_ess)
         diverging = np.nanmean(run.divergences[kept:]) > MOST_DIVERGENT * len(starts)
+        mixed = growth <= 1
         if diverging and not settings.draws and not settings.acceptance:
             run.log_step = run.longest_log_step = run.log_step - 0.8
             growth = np.inf
@@ -179,8 +181,8 @@ def sample_with_jumps(
         if growth < _PATIENCE[run.begun > warmup] * max(1, settings.min_ess / 1000):
             run.planned = int(run.planned * np.clip(1.15 * growth, 1.3, _MOST_GROWTH[first > _FIRST_DRAWS[0]]))
         else:
-            run.thorough = True
-            run.next_epoch(int(1.5 * run.planned))
+            run.thorough |= not mixed
+            run.next_epoch(int(run.planned * (1 if mixed else 1.5)))
     checkpoint.save("hmc-jumps", lambda: vars(run), now=True)
     facts = {"divergences": int(np.nansum(run.divergences[kept:])), "sampling_cpu_seconds": run.sampling_cpu_seconds}
     facts["trajectories"] = len(starts) * int(np.isfinite(run.divergences[kept:]).sum())

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from cosmoflash.core.portable import Floats
+from cosmoflash.core.portable import NUMPY, Floats
+from cosmoflash.inference.density import Density
 from cosmoflash.inference.modes import Modes
+from cosmoflash.inference.priors import Bends
 from cosmoflash.inference.sampling.mixture import Mixture, Rows, fitted
 
 _MOST_ROWS = 8000
@@ -19,6 +21,8 @@ _WIDE_SHARE, _MODES_SHARE = 0.1, 0.04
 _MISSED = 2.5  # how far a polynomial can miss in the tails, in its typical misses
 _MOST_INPUTS, _MOST_CUBIC_INPUTS = 15, 9
 _NARROWER = 0.9  # the share of a parameter's conditional width from which a shear is worth having
+_MARGIN = 0.3  # of a bend's width; a shear follows the bend of its own column no nearer to the end than this
+_FELT, _THIN = 0.05, 0.25  # a bend turns a ridge if its slope departs so far from one, and the ridge is so thin
 _REACH = 100.0  # standard deviations, beyond which a shear stays as it is
 
 
@@ -29,9 +33,13 @@ def _factors(inputs: int, degree: int) -> NDArray[np.intp]:
 
 
 class Shear(NamedTuple):
-    """A polynomial of some columns. Taking it from another one straightens a curved ridge, and keeps every volume."""
+    """A polynomial of some columns. Taking it from another one straightens a curved ridge, and keeps every volume.
+
+    It relates the shares of the priors' ranges. In u itself, a ridge turns sharply wherever it nears an end of one.
+    """
 
     column: int
+    bend: Bends
     inputs: list[int]
     centre: Floats
     whiten: Floats
@@ -44,14 +52,20 @@ class Shear(NamedTuple):
         z = np.vstack([np.ones(len(z)), np.clip(z.T, -_REACH, _REACH)])  # whole rows are far quicker to gather
         return np.asarray(reduce(np.multiply, (z[factor] for factor in _factors(len(self.inputs), self.degree)))).T
 
-    def __call__(self, x: Floats) -> Floats:
+    def bent(self, share: Floats) -> Floats:
+        """Return the column's u."""
+        return self.bend.coordinate(share, _MARGIN * self.bend.softness) if self.bend.bounded else share
+
+    def __call__(self, shares: Floats) -> Floats:
         """Return the shift of each row."""
-        return np.asarray(self.terms(x) @ self.coefficients)
+        return self.bent(self.terms(shares) @ self.coefficients)
 
 
-def _shears(rows: Rows, given: int) -> list[Shear]:
+def _shears(rows: Rows, bends: Bends, given: int) -> list[Shear]:
     """Regress each of the last columns in turn on those that are left, starting with the one that they explain best."""
     rows, taught = Rows._make(part[np.argsort(rows.held, kind="stable")] for part in rows), int((~rows.held).sum())
+    u, (shares, slopes) = rows.x, bends.share(NUMPY, rows.x)
+    rows, bent = rows._replace(x=shares), slopes.min(axis=0) < -_FELT
     left, shears, scale = list(range(rows.x.shape[1])), [], np.sqrt(rows.weight)[:, None]
     if given <= _MOST_INPUTS < len(left) - 1:  # of many columns, those that the others explain best make the ridges
         standard = (rows.x - rows.x.mean(axis=0)) / (rows.x.std(axis=0) + 1e-300)
@@ -64,6 +78,7 @@ def _shears(rows: Rows, given: int) -> list[Shear]:
         whiten = axes / np.sqrt(np.maximum(variances, 1e-14 * variances[-1]) + 1e-300)
         shear = Shear(
             column,
+            bends.of(column),
             inputs,
             rows.x[:, inputs].mean(axis=0),
             whiten,
@@ -75,26 +90,29 @@ def _shears(rows: Rows, given: int) -> list[Shear]:
         counts = [math.comb(len(inputs) + degree, degree) for degree in range(shear.degree + 1)]
         ridge = 1e-3 * np.diag(np.arange(len(gram)) > 0)
         fits = [np.linalg.solve((gram + ridge)[:count, :count], moment[:count]) for count in counts]
-        misses = [np.linalg.norm(y[taught:] - design[taught:, : len(fit)] @ fit) + 1e-300 for fit in fits]
+        held = scale[taught:, 0]
+        shifts = (shear.bent(design[taught:, : len(fit)] @ fit / held) for fit in fits)
+        misses = [math.sqrt(np.cov(u[taught:, column] - shift, aweights=held**2)) + 1e-300 for shift in shifts]
         degree = 3 if misses[-1] < _NARROWER * misses[2] else 2
         degree = degree if misses[degree] < _NARROWER * misses[1] else 1
         return misses[degree] / misses[0], shear._replace(degree=degree, coefficients=fits[degree])
 
+    curved = 0
     while max(given, 1) < len(left) <= _MOST_INPUTS + 1:
         unexplained, shear = min(map(regressed, left[given:]), key=lambda found: found[0])
         if unexplained > _NARROWER:
             break
         left.remove(shear.column)
         shears.append(shear)
-    while shears and shears[-1].degree == 1:  # a linear one matters only if it follows a column that is curved
-        shears.pop()
-    return shears
+        if shear.degree > 1 or (unexplained < _THIN and bent[[shear.column, *shear.inputs]].any()):
+            curved = len(shears)
+    return shears[:curved]  # any other linear one is a correlation, which the mixture has
 
 
-def _straightened(x: Floats, shears: Sequence[Shear]) -> Floats:
-    straight = x.copy()
+def _straightened(x: Floats, bends: Bends, shears: Sequence[Shear]) -> Floats:
+    straight, shares = x.copy(), bends.share(NUMPY, x)[0] if shears else x
     for shear in shears:
-        straight[:, shear.column] -= shear(x)
+        straight[:, shear.column] -= shear(shares)
     return straight
 
 
@@ -110,6 +128,7 @@ class Factor(NamedTuple):
     """
 
     columns: NDArray[np.intp]
+    bends: Bends
     shears: list[Shear]
     learned: Mixture
     at_modes: Mixture
@@ -117,15 +136,17 @@ class Factor(NamedTuple):
     def log_density(self, u: Floats) -> Floats:
         """Return the log density of this factor's own parameters, given the shared ones."""
         x = u[:, self.columns]
-        learned = np.log(1 - _MODES_SHARE) + self.learned.log_density(_straightened(x, self.shears))
+        learned = np.log(1 - _MODES_SHARE) + self.learned.log_density(_straightened(x, self.bends, self.shears))
         return np.asarray(np.logaddexp(learned, np.log(_MODES_SHARE) + self.at_modes.log_density(x)))
 
     def redrawn(self, u: Floats, rng: np.random.Generator) -> Floats:
         """Return rows in which this factor's own parameters are drawn again."""
         u, x, given = u.copy(), u[:, self.columns], self.learned.given
         x[:, given:] = self.learned.redrawn(x, rng)
+        shares = self.bends.share(NUMPY, x)[0] if self.shears else x
         for shear in reversed(self.shears):
-            x[:, shear.column] += shear(x)
+            x[:, shear.column] += shear(shares)
+            shares[:, shear.column] = shear.bend.share(NUMPY, x[:, shear.column])[0]
         if (plain := rng.random(len(x)) < _MODES_SHARE).any():
             x[plain, given:] = self.at_modes.redrawn(x[plain], rng)
         u[:, self.columns] = x
@@ -157,16 +178,16 @@ class Proposal(NamedTuple):
     def around(
         cls,
         modes: Modes,
-        groups: Sequence[NDArray[np.bool_]],
+        density: Density,
         seed: int,
         draws: Floats | None = None,
         weights: Any = 1.0,
     ) -> Proposal:
         """Return the proposal of the modes alone, or of weighted draws with the shape ``(walkers, draws, size)``."""
         size, rng = modes.centres.shape[1], np.random.default_rng([seed, 3])
-        shared = np.flatnonzero(~np.any([np.zeros(size, bool), *groups], axis=0))
+        shared = np.flatnonzero(~np.any([np.zeros(size, bool), *density.groups], axis=0))
         layout = [(shared, 0)] * bool(len(shared))
-        layout += [(np.append(shared, np.flatnonzero(group)), len(shared)) for group in groups]
+        layout += [(np.append(shared, np.flatnonzero(group)), len(shared)) for group in density.groups]
         if draws is not None:
             weight, held = np.broadcast_arrays(weights, (np.arange(len(draws)) % 4 == 1)[:, None], draws[..., 0])[:2]
             used = rng.permutation(np.flatnonzero(weight > 0.05))[:_MOST_ROWS]
@@ -174,13 +195,13 @@ class Proposal(NamedTuple):
             rows = Rows(u, weight.ravel()[used], held.ravel()[used], modes.distances(u).argmin(axis=0))
         factors = []
         for columns, given in layout:
-            roots, shears = modes.roots[:, columns], []
+            roots, bends, shears = modes.roots[:, columns], Bends(modes.softness, density.space.bounded).of(columns), []
             covariances = roots @ roots.swapaxes(1, 2)
             learned = at_modes = Mixture(softmax(modes.log_mass / 2), modes.centres[:, columns], covariances, given)
             if draws is not None:
-                shears = _shears(rows._replace(x=u[:, columns]), given)
-                learned = fitted(rows._replace(x=_straightened(u[:, columns], shears)), given, rng)
-            factors.append(Factor(columns, shears, _with_tails(learned, shears), at_modes))
+                shears = _shears(rows._replace(x=u[:, columns]), bends, given)
+                learned = fitted(rows._replace(x=_straightened(u[:, columns], bends, shears)), given, rng)
+            factors.append(Factor(columns, bends, shears, _with_tails(learned, shears), at_modes))
         return cls(factors, size)
 
     def log_density(self, u: Floats) -> Floats:

@@ -20,6 +20,12 @@ from cosmoflash.core.program import thread_count
 _BATCH = 16
 _MOST_BYTES = 6e8
 """That one batch may move. Its scratch memory then stays under the 32 MiB that glibc reuses without page faults."""
+_QUICKER = {
+    "xla_backend_optimization_level": 1,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_use_fusion_emitters": False,
+}
+"""Each shortens the compilation, and none slows the result."""
 
 
 @contextmanager
@@ -47,6 +53,17 @@ def keep_compiled_code() -> Iterator[None]:
 
 
 @cache
+def _options() -> dict[str, Any]:
+    """Return those of `_QUICKER` that this release of XLA has, or none on an accelerator."""
+    trial, known = jax.jit(lambda: 0).lower(), {}
+    for name, value in _QUICKER.items() if jax.default_backend() == "cpu" else ():
+        with suppress(jax.errors.JaxRuntimeError):
+            trial.compile({name: value})
+            known[name] = value
+    return known
+
+
+@cache
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """Return the threads of a process. A forked one needs its own."""
     return ThreadPoolExecutor(threads)
@@ -69,7 +86,7 @@ class Batched:
                 if (moved := (lowered.cost_analysis() or {}).get("bytes accessed", 0)) > _MOST_BYTES:
                     self.batch = max(1, _BATCH >> math.ceil(math.log2(1.3 * moved / _MOST_BYTES)))
                     lowered = function.lower(np.zeros((self.batch, self._width)))
-            self._compiling = _pool(os.getpid(), thread_count()).submit(lowered.compile)
+            self._compiling = _pool(os.getpid(), thread_count()).submit(lowered.compile, _options())
         return self._compiling
 
     def __call__(self, rows: Floats) -> Any:

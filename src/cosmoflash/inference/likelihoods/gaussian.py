@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import block_diag, cholesky, solve_triangular
 
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import Array, Floats
@@ -42,6 +42,28 @@ def gram(symmetric: Floats) -> Callable[[Array], Array]:
     return form
 
 
+def banded_gram(covariance: Floats) -> Callable[[Array], Array]:
+    """Return x ↦ x C⁻¹ xᵀ for rows, by forward substitution in blocks as wide as the band of C."""
+    width = max(1, *np.subtract(*np.nonzero(covariance)))
+    spare = -len(covariance) % width
+    lower = cholesky(block_diag(np.eye(width), covariance, np.eye(spare)), lower=True)
+    steps = []
+    for start in range(width, len(lower), width):
+        before, own = np.hsplit(lower[start : start + width, start - width : start + width], 2)
+        steps.append(solve_triangular(own, np.c_[np.eye(width), -before], lower=True).T)
+
+    def substituted(before: Array, block: tuple[Array, Array]) -> tuple[Array, Array]:
+        return (whitened := JAX.matmul(jnp.hstack([block[0], before]), block[1])), whitened
+
+    def form(x: Array) -> Array:
+        blocks = jnp.pad(x, ((0, 0), (0, spare))).reshape(len(x), -1, width).swapaxes(0, 1)
+        whitened = jax.lax.scan(substituted, jnp.zeros_like(blocks[0]), (blocks, np.array(steps)))[1]
+        whitened = whitened.swapaxes(0, 1).reshape(len(x), -1)
+        return JAX.matmul(whitened, whitened.T)
+
+    return form
+
+
 def linear_chi2(design: Floats, data: Floats) -> Callable[[Array], Array]:
     """Return x ↦ |x @ design − data|², in whichever form costs less."""
     if len(design) > 2 * len(data):
@@ -74,7 +96,6 @@ def marginalised(rows: Array) -> tuple[Array, Array, Array]:
     return -0.5 * (rows[0, 0] - half @ half) - jnp.log(jnp.diag(root)).sum(), mean, root
 
 
-def misfit(rows: Array) -> Array:
-    """Return the χ² of the data alone, with the coefficients of `marginalised` at their posterior mean."""
-    mean = marginalised(rows)[1]
+def misfit(rows: Array, mean: Array) -> Array:
+    """Return the χ² of the data alone, with the coefficients of `marginalised` at their posterior ``mean``."""
     return rows[0, 0] - mean @ (rows[1:, 0] + mean)

@@ -7,7 +7,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator
 
 from cosmoflash.core.files import replacing
 from cosmoflash.inference.likelihoods.base import Curve
@@ -66,6 +66,10 @@ def as_text(text: str) -> str:
 def _save(figure: Any, stem: Path) -> None:
     dpi = min(_DPI, max(_MOST_PIXELS / figure.get_figwidth(), 100))
     box = figure.get_tightbbox().padded(0.05)
+    for axes in figure.axes:  # so that neither format places the labels again
+        for axis in (axes.xaxis, axes.yaxis):
+            place = (axis.label.get_transform() - axes.transAxes).transform(axis.label.get_position())
+            axis.set_label_coords(*place)
     for suffix, metadata in ((".pdf", {"CreationDate": None}), (".png", None)):
         with replacing(stem.with_suffix(suffix)) as scratch:
             figure.savefig(scratch, dpi=dpi, bbox_inches=box, metadata=metadata)
@@ -97,6 +101,9 @@ def triangle(
         for legend in plotter.fig.legends:  # beside the first panel, however long the labels are
             legend.set_loc("upper left")
             legend.set_bbox_to_anchor((1, 1), plotter.subplots[0, 0].transAxes)
+        for axes in plotter.fig.axes:  # GetDist's locator would search again whenever a neighbour is drawn
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_locator(FixedLocator(axis.get_majorticklocs()))
         plotter.fig.align_labels()
         _save(plotter.fig, stem)
         pyplot.close(plotter.fig)

@@ -13,7 +13,7 @@ from cosmoflash.cosmology.suppliers import Supplier
 from cosmoflash.inference.likelihoods.base import DataVector, LikelihoodTerm, Priors
 from cosmoflash.inference.likelihoods.cmb.act import PRIMARY, candl_array, candl_window
 from cosmoflash.inference.likelihoods.cmb.band_powers import Banded, Bands, stacked
-from cosmoflash.inference.likelihoods.gaussian import gram, marginalised, misfit
+from cosmoflash.inference.likelihoods.gaussian import banded_gram, gram, marginalised, misfit
 from cosmoflash.inference.priors import normal, uniform
 
 _FOLDER = "data/SPT3G_2018_TTTEEE_v0"
@@ -195,7 +195,8 @@ class SPT3G2018(Banded):
         sky, foregrounds = self._sky(supplier, bands), _foregrounds(bands, block)
         variances, axes = np.linalg.eigh(candl_array(f"{_FOLDER}/spt3g_2018_ttteee_beam_corr.txt")[np.ix_(keep, keep)])
         beam = (axes * np.sqrt(np.abs(variances))).T[variances > _BEAM_MODES * variances[-1]]
-        products = gram(np.linalg.inv(bands.covariance))
+        order = np.argsort(bands.ell, kind="stable")  # only neighbouring multipoles are correlated
+        products, beam = banded_gram(bands.covariance[np.ix_(order, order)]), beam[:, order]
         offset = -0.5 * float(np.linalg.slogdet(bands.covariance)[1])
         calibration_prior = gram(np.linalg.inv(candl_array(f"{_FOLDER}/cal_covariance.txt")))
 
@@ -211,16 +212,19 @@ class SPT3G2018(Banded):
 
         def term(data: Floats) -> LikelihoodTerm:
             def rows(cosmology: Cosmology) -> Array:
-                theory = model(cosmology)
-                return products(jnp.vstack([data - theory, beam * theory]))
+                theory = model(cosmology)[order]
+                return products(jnp.vstack([data[order] - theory, beam * theory]))
+
+            def solved(cosmology: Cosmology) -> tuple[Array, Array, Array]:
+                return marginalised(cosmology.shared(rows))
 
             return LikelihoodTerm(
-                lambda cosmology: marginalised(rows(cosmology))[0] + offset,
+                lambda cosmology: cosmology.shared(solved)[0] + offset,
                 lambda cosmology: self.curves(data, model(cosmology)),
                 lambda cosmology: -0.5 * calibration_prior(calibrations(cosmology) - 1),
                 data=DataVector(data, bands.sigma, model, term),
                 offset=offset,
-                misfit=lambda cosmology: misfit(rows(cosmology)),
+                misfit=lambda cosmology: misfit(cosmology.shared(rows), cosmology.shared(solved)[1]),
             )
 
         return term(bands.data)

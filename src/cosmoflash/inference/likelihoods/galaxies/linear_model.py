@@ -125,7 +125,7 @@ class Galaxies(Likelihood):
             return plain._replace(
                 log_likelihood=lambda cosmology: cosmology.shared(solved)[0],
                 recover=recover,
-                misfit=lambda cosmology: misfit(cosmology.shared(products)),
+                misfit=lambda cosmology: misfit(cosmology.shared(products), cosmology.shared(solved)[1]),
                 log_occam=lambda cosmology: -jnp.log(jnp.diag(cosmology.shared(solved)[2])).sum(),
             )
 

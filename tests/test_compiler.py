@@ -95,7 +95,7 @@ def test_the_command_and_the_method_leave_nothing_to_compile(tmp_path, monkeypat
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     command("compile", PLAIN, cwd=tmp_path)
     code = "assert predict.compile() is predict; predict(point); predict(point | {'a': np.ones(3)})\n"
-    code += f"print(all(len(route.compiled[0]._entries) == 2 for route in predict._routes.values())); {COMPILED_HERE}"
+    code += f"print(all(route.fast for route in predict._routes.values())); {COMPILED_HERE}"
     assert run(code, tmp_path) == ["True", "False"]
 
 

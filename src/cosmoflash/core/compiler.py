@@ -100,15 +100,15 @@ class Child:
 
 def code_for(path: Path, make: Callable[[], bytes], *, wait: bool) -> bytes | None:
     """Return what is cached at a path, or else what ``make`` returns. Unless it waits, that is None for a while."""
+    code = None
+    if path not in _CHILDREN and not (code := _stored(path)):
+        with suppress(OSError):
+            _CHILDREN[path] = Child(path, make)
     if child := _CHILDREN.get(path):
         if not wait and child.process.poll() is None:
             return None
         code = child.result()
         _CHILDREN.pop(path).close()
-    elif not (code := _stored(path)) and not wait:
-        with suppress(OSError):
-            _CHILDREN[path] = Child(path, make)
-            return None
     return code or _made(path, make)  # where no child can work, or to show why it failed
 
 
@@ -125,6 +125,11 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_after_fork)
+
+
+def is_child() -> bool:
+    """Return whether this process is a `Child`."""
+    return getattr(sys.modules["__main__"], "__file__", None) == __file__
 
 
 def _end_with_parent() -> None:

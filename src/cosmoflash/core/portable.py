@@ -1,6 +1,6 @@
 """Write the maths once, for NumPy, JAX and Numba.
 
-A portable function takes the namespace ``xp`` first, mutates nothing and never branches on a parameter.
+A portable function takes the namespace ``xp`` first, mutates nothing and never branches on a traced value.
 Its constants come in a *record*: a ``NamedTuple`` of arrays, numbers, matrices, records and tuples of records.
 Marking a function imports nothing, so a one-off prediction does not pay for Numba.
 """
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Namespace = Any
-"""An `Arrays` instance, or the module `cosmoflash.core.native.primitives` inside compiled code."""
+"""An `Arrays` instance, or inside compiled code an arena with the methods of `cosmoflash.core.native.primitives`."""
 Array = Any
 """A NumPy array, a JAX array or a tracer."""
 Floats = NDArray[Any]
@@ -114,6 +114,10 @@ class Arrays:
         """Evaluate uniform cubic B-splines, shape ``(rows, n)``, at positions from 0 to ``n - 3``."""
         first = self.library.clip(position.astype(int), 0, coefficients.shape[1] - 4)
         return self.taps(coefficients, first, cubic_weights(position - first))
+
+    def traces(self) -> bool:
+        """Return whether values may be unknown, so that nothing can branch on one."""
+        return False
 
     def concrete(self, values: Array) -> Floats | None:
         """Return values as a NumPy array, or None while they are being traced."""

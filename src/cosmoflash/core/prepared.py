@@ -1,6 +1,5 @@
 """An emulator with its options fixed: the path from a user's mapping to a result."""
 
-import itertools
 import math
 import sys
 from collections.abc import Callable, Mapping
@@ -57,12 +56,12 @@ class Prepared(TwoPrecisions):
         return self.origin
 
     def compile(self) -> Self:
-        """Wait for the compiled code of single points and of batches, and return this function."""
+        """Wait for the compiled code, and return this function."""
         programs = [self.program, *self.program.when_given.values()]
         if solver := self.signature.solver:
             programs.append(solver(frozenset(self.signature.stand_ins)))
-        for program, batch in itertools.product(programs, (False, True)):
-            Compiled(program, bounds_of(())).ready(batch=batch, wait=True)
+        for program in programs:
+            Compiled(program, bounds_of(())).ready(wait=True)
         return self
 
     def then(self, step: Callable[[Array], Any], result_size: int = 0) -> Prepared:
@@ -126,20 +125,19 @@ class Prepared(TwoPrecisions):
 
     def _single(self, route: Route, arrays: list[Floats]) -> Floats:
         numbers = [float(array) for array in arrays]
-        if self._worth_compiling(1) and not route.fast:
-            route.ready(batch=False)
-        result = route.fast(numbers) if route.fast else None
+        result = route.fast(numbers) if self._worth_compiling(1) and route.ready() and route.fast else None
         return route.interpret(numbers) if result is None else result
 
     def _batch(self, route: Route, arrays: list[Floats], shape: tuple[int, ...]) -> Floats:
         rows = math.prod(shape)
         results = np.empty((rows, math.prod(route.shape)))
-        done, compiling = 0, self._worth_compiling(rows)
-        while done < rows and not (compiling and route.ready(batch=True)):
-            results[done] = route.interpret_row(arrays, shape, done).ravel()
-            done += 1
-        for row in range(route.run_compiled(arrays, shape, results) if done < rows else rows, rows):
-            results[row] = route.interpret_row(arrays, shape, row).ravel()
+        compiling, row = self._worth_compiling(rows), 0
+        while row < rows:
+            if compiling and route.ready():
+                compiling, row = False, route.run_compiled(arrays, shape, results)  # NumPy explains a refused row
+            else:
+                results[row] = route.interpret_row(arrays, shape, row).ravel()
+                row += 1
         return results.reshape(shape + route.shape)
 
 

@@ -19,6 +19,7 @@ Forward = Callable[[Namespace, Any, Array], tuple[Array, Array]]
 COMPILED: set[Forward] = set()
 """The forward passes that this process has already paid to compile or to load."""
 _ROWS_FOR_A_THREAD = 128
+_FIRST_SCRATCH = 2**13
 
 
 def _for_numpy(record: Any) -> Any:
@@ -85,7 +86,8 @@ class Compiled:
 
     def __init__(self, program: Program, inputs: Floats) -> None:
         self._program, self._inputs = program, inputs
-        self._entries: dict[bool, Callable[..., Any]] = {}
+        self._entry: Any = None
+        self._scratch = _FIRST_SCRATCH
 
     @cached_property
     def _bounds(self) -> Any:
@@ -93,36 +95,37 @@ class Compiled:
 
         return Pinned(Bounds(self._inputs, bounds_of(self._program.limits)))
 
-    def _load(self, *, batch: bool, wait: bool) -> None:
+    def _load(self, *, wait: bool) -> None:
         from cosmoflash.core.native.kernels import Kernel
 
         weights = self._program.pinned
-        if entry := Kernel(self._program.forward, weights.type, self._bounds.type, batch=batch).entry(wait=wait):
+        if entry := Kernel(self._program.forward, weights.type, self._bounds.type).entry(wait=wait):
             COMPILED.add(self._program.forward)
-            bound = partial(entry, weights.address, self._bounds.address)
-            bound.owners = weights, self._bounds  # type: ignore[attr-defined]
-            self._entries[batch] = bound
+            self._entry = partial(entry, weights.address, self._bounds.address)
 
-    def ready(self, *, batch: bool, wait: bool = False) -> bool:
-        """Return whether `fill` or else `one` can be used, after a step towards that."""
-        if batch not in self._entries:
+    def ready(self, *, wait: bool = False) -> bool:
+        """Return whether `run` and `fill` can be used, after a step towards that."""
+        if not self._entry:
             wait = wait or compiler.always_waits()
-            compiler.in_turn(partial(self._load, batch=batch, wait=wait), wait=wait)
-        return batch in self._entries
+            compiler.in_turn(partial(self._load, wait=wait), wait=wait)
+        return bool(self._entry)
 
-    @property
-    def one(self) -> Callable[[bytes], Floats | None]:
-        """Maps a packed input vector to the values, or to None if it is refused."""
-        return self._entries[False]
+    def run(self, packed: bytes, results: Floats) -> int:
+        """Fill a contiguous matrix from packed points, and return the first refused one, or their number."""
+        while True:
+            scratch = np.empty(self._scratch)
+            try:
+                return self._entry(packed, results, scratch)
+            except MemoryError:
+                self._scratch = 2 * len(scratch)
 
     def fill(self, thetas: Floats, results: Floats) -> int:
-        """Fill the flat ``results`` row by row, and return the first refused row, or the number of rows."""
-        many: Callable[[Floats, Floats], int] = self._entries[True]
+        """Return `run` of some rows, on as many threads as they are worth."""
         threads = min(thread_count(), len(thetas) // _ROWS_FOR_A_THREAD)
         if threads < 2:
-            return many(thetas, results)
+            return self.run(thetas.tobytes(), results)
         parts = np.array_split(thetas, threads)
         with ThreadPoolExecutor(threads) as pool:
-            done = list(pool.map(many, parts, np.array_split(results, threads)))
+            done = list(pool.map(self.run, map(np.ndarray.tobytes, parts), np.array_split(results, threads)))
         short = [count < len(part) for count, part in zip(done, parts, strict=True)]
         return sum(done[: short.index(True) + 1] if any(short) else done)

@@ -42,34 +42,30 @@ class Route:
         """The stages in machine code."""
         return [Compiled(program, self.layout.bounds(slots)) for program, slots in self.stages]
 
-    def ready(self, *, batch: bool) -> bool:
-        """Return whether `run_compiled` or else ``fast`` can be used, after a step towards that for each stage."""
-        stages = [stage.ready(batch=batch) for stage in self.compiled]
-        if all(stages) and not batch and not self.fast:
-            self._set_fast()
-        return all(stages)
+    def ready(self) -> bool:
+        """Return whether `run_compiled` and ``fast`` can be used, after a step towards that for each stage."""
+        if not self.fast and all([stage.ready() for stage in self.compiled]):  # noqa: C419
+            self.fast = self._of_numbers()
+        return bool(self.fast)
 
-    def _set_fast(self) -> None:
-        """Set ``fast``, which maps plain numbers to the values, or to None where `interpret` has to look."""
-        layout, run = self.layout, self.compiled[-1].one
+    def _of_numbers(self) -> Callable[[Any], Floats | None]:
+        """Return the map from plain numbers to the values, or to None where `interpret` has to look."""
+        layout, shape, (*solvers, run) = self.layout, self.shape, (stage.run for stage in self.compiled)
         pack, fillers = struct.Struct(f"{len(layout.slots)}d").pack, layout.fillers
-        if len(self.stages) == 1 and not layout.conversions and len(layout.slots) > 1:
-            pick = itemgetter(*layout.order)
-            self.fast = lambda values: run(pack(*pick((*values, *fillers))))
-            return
-        solve = self.compiled[0].one if len(self.stages) > 1 else None
+        pick = itemgetter(*layout.order) if not layout.conversions and len(layout.slots) > 1 else None
 
         def fast(values: Any) -> Floats | None:
             try:
-                packed = pack(*layout.arrange(math, values))
+                packed = pack(*(pick((*values, *fillers)) if pick else layout.arrange(math, values)))
             except ValueError:
                 return None
-            if solve is None:
-                return run(packed)
-            solved = solve(packed)
-            return None if solved is None else run(solved.tobytes())
+            for solve in solvers:
+                if not solve(packed, solved := np.empty((1, len(layout.slots)))):
+                    return None
+                packed = solved.tobytes()
+            return result if run(packed, result := np.empty(shape)) else None
 
-        self.fast = fast
+        return fast
 
     def interpret(self, values: list[float]) -> Floats:
         """Run one point on NumPy, and raise with the reason if it is refused."""
@@ -78,6 +74,7 @@ class Route:
         for program, slots in self.stages:
             self.layout.refuse(slots, state, dict(zip(self.layout.names, values, strict=True)))
             state = program.interpret(state)
+        self.shape = state.shape
         return state
 
     def interpret_row(self, arrays: list[Any], shape: tuple[int, ...], row: int) -> Floats:

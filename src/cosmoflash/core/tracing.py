@@ -10,8 +10,9 @@ import numpy as np
 
 from cosmoflash.core.blocks import band_blocks, dense_blocks
 from cosmoflash.core.errors import InputError
+from cosmoflash.core.folding import Entries, folded, is_traced, plain
 from cosmoflash.core.parameters import bounds_of
-from cosmoflash.core.portable import Array, Arrays, Band, Dense, Floats
+from cosmoflash.core.portable import NUMPY, Array, Arrays, Band, Dense, Floats
 from cosmoflash.core.result import Partial
 from cosmoflash.core.route import Finish, Route
 
@@ -30,17 +31,23 @@ class Traced(Arrays):
             rows = zip(x, matrix.values, strict=True)
             return jnp.stack([self.dot(row, matrix._replace(values=values)) for row, values in rows])
         blocks = band_blocks(matrix) if isinstance(matrix, Band) else dense_blocks(matrix.values)
-        return jnp.concatenate([self.matmul(x[..., block.inputs], block.values) for block in blocks], axis=-1)
+        products = [self.matmul(x[..., block.inputs], block.values.astype(float)) for block in blocks]
+        return jnp.concatenate(products, axis=-1)
 
     def taps(self, x: Array, first: Array, weights: Array) -> Array:
         """Gather without checking the indices."""
         promise = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-        return sum(x.at[..., first + tap].get(**promise) * weight for tap, weight in enumerate(weights))
+        near = x.at[..., first.ravel() + np.arange(len(weights))[:, None]].get(**promise)
+        return sum(near[..., tap, :].reshape(x.shape[:-1] + first.shape) * weight for tap, weight in enumerate(weights))
 
     def dot_with(self, x: Array, matrices: tuple[Band, ...], index: Array) -> Array:
         """Pick the weights by a traced index."""
         weights = np.stack([np.moveaxis(band.values, -1, 0) for band in matrices])
         return self.taps(x, matrices[0].first, jnp.asarray(weights)[index])
+
+    def traces(self) -> bool:
+        """Return that values may be unknown."""
+        return True
 
     def concrete(self, values: Array) -> Floats | None:
         """Return values as a NumPy array, or None while they are being traced."""
@@ -58,11 +65,34 @@ class Traced(Arrays):
         return jax.lax.fori_loop(0, count, lambda _, value: step(self, *shared, value), value)
 
 
+class Folding(Traced):
+    """The namespace of a forward pass, in which constants stay on NumPy and short vectors are `Entries`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("exp", "log", "sqrt", "minimum", "maximum", "outer", "matmul"):
+            setattr(self, name, folded(getattr(NUMPY, name), getattr(self, name)))
+        self.array, self.concatenate = Entries, self._joined
+
+    def _joined(self, parts: tuple[Array, ...]) -> Array:
+        if all(isinstance(part, Entries) for part in parts):
+            return Entries(entry for part in parts for entry in part.entries)
+        return jnp.concatenate([plain(part) for part in parts])
+
+    def dot(self, x: Array, matrix: Dense | Band) -> Array:
+        """Apply a constant matrix."""
+        return super().dot(x, matrix) if is_traced(x := plain(x)) else NUMPY.dot(x, matrix)
+
+    def each(self, function: Callable[..., Any], shared: tuple[Any, ...], items: Array) -> tuple[Array, Array]:
+        """Stack the two vectors that ``function(xp, *shared, item)`` returns for each item."""
+        return JAX.each(lambda _, item: tuple(map(plain, function(self, *shared, item))), (), items)
+
+
 def _flattened(result: Partial) -> tuple[tuple[Array, ...], Any]:
     return tuple(result.values()), (tuple(result), result.reasons)
 
 
-JAX = Traced()
+JAX, _FOLDING = Traced(), Folding()
 jax.tree_util.register_pytree_node(
     Partial,
     _flattened,
@@ -81,13 +111,13 @@ def trace(route: Route, finish: Finish) -> Callable[[list[Any]], Any]:
     layout = route.layout
 
     def point(*values: Array) -> tuple[Array, Array]:
-        state = jnp.stack([jnp.asarray(value, float) for value in layout.arrange(JAX, values)])
-        accepted = jnp.array(True)
+        state, accepted = Entries(layout.arrange(JAX, values)), jnp.array(True)
         for program, slots in route.stages:
-            accepted &= within(state, layout.bounds(slots))
-            state, derived = program.forward(JAX, program.weights, state)
-            accepted &= within(derived, bounds_of(program.limits))
-        return state * jnp.where(accepted, 1.0, jnp.nan), accepted  # a product, so that gradients are NaN too
+            accepted &= within(plain(state), layout.bounds(slots))
+            with np.errstate(all="ignore"):
+                state, derived = program.forward(_FOLDING, program.weights, state)
+            accepted &= within(plain(derived), bounds_of(program.limits))
+        return plain(state) * jnp.where(accepted, 1.0, jnp.nan), accepted  # a product, so that gradients are NaN too
 
     @jax.jit
     def run(*values: Array) -> tuple[Any, Array]:

@@ -15,6 +15,7 @@ from cosmoflash.core.result import Partial
 from cosmoflash.observables import departure, expansion, options
 from cosmoflash.observables.departure import Corrector, Departure
 from cosmoflash.observables.expansion import BackgroundModel, Densities
+from cosmoflash.observables.many_redshifts import Nodes, each_redshift, nodes_for
 from cosmoflash.observables.physical import Physical
 from cosmoflash.parameters import (
     COSMOLOGY,
@@ -52,6 +53,7 @@ class Weights(NamedTuple):
     damping: Network
     reionization: Network
     z: Floats
+    nodes: Nodes
     late: bool
     growing: bool
 
@@ -137,7 +139,7 @@ def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
         zrei = xp.exp(evaluate(xp, w.reionization, reionization_features(xp, theta, parts))[0])
         values = xp.concatenate((values, xp.array((theta[LOGA], sigma8, sigma8 * xp.sqrt(values[5] / 0.3), zrei))))
     if len(w.z):
-        distances, growth = xp.each(_at_redshift, (w, theta, parts), w.z)
+        distances, growth = each_redshift(xp, _at_redshift, (w, theta, parts), w.nodes, w.z)
         values = xp.concatenate((values, distances.ravel(), growth.ravel()))
     return values.reshape((1, -1)), xp.concatenate((expansion.extremes(xp, w.cosmos, parts), xp.array((around,))))
 
@@ -214,7 +216,7 @@ class Background(Physical):
         """Return the constants of `forward`."""
         damping, reionization = (read_network(self.contents.tensors, name) for name in ("damping", "reionization"))
         growing = growth and bool((z <= self.z_range[1] * (1 + options.ROUNDING)).all())
-        return Weights(self.cosmos, damping, reionization, z.ravel(), growth, growing)
+        return Weights(self.cosmos, damping, reionization, z.ravel(), nodes_for(z), growth, growing)
 
     def _prepare(self, *, z: Any = None, growth: bool = True) -> Prepared:
         """Give the numbers, and with ``z`` the functions of redshift. ``growth=False`` keeps only the geometry."""

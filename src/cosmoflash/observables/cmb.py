@@ -6,7 +6,7 @@ output, refines these into the coefficients of a spline in ℓ; it also restores
 Two more networks of the same form give the unlensed spectra, and the tensors over r. They run only when asked for.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -136,7 +136,7 @@ def _at_multipoles(xp: Namespace, w: Weights, theta: Array, gain: Array) -> tupl
 
 @jitable
 def at_knots(xp: Namespace, w: Knots, theta: Array) -> tuple[Array, Array]:
-    """Return the first three spectra, or more, at the knots."""
+    """Return TT, TE, EE and any others at the knots."""
     return _at_knots(xp, w, theta, 1.0)
 
 
@@ -189,6 +189,11 @@ def _reach(position: Floats, stretch: Floats) -> int:
     return int(frame_position(np, position, stretch, ANGLE.high).max()) + 4
 
 
+def _rows_for(spectra: Sequence[str]) -> NDArray[np.intp]:
+    """Return the places in `SPECTRA` that must be computed. TE is learned as a correlation of TT and EE."""
+    return np.array(sorted({0, 1, 2, *map(SPECTRA.index, spectra)}))
+
+
 class CMB(Physical):
     """TT, TE, EE and BB in µK², with any tensors, and the lensing potential's spectrum, indexed by ℓ from 0."""
 
@@ -200,59 +205,55 @@ class CMB(Physical):
         """The highest multipole."""
         return len(self.contents.tensors["multipole_position"]) - 1
 
-    def _part(self, name: str, wanted: NDArray[np.bool_], reach: int, count: int) -> Part:
-        """Return the part that one network makes of the first few spectra, of which it gives the ``wanted`` ones."""
+    def _part(self, name: str, rows: NDArray[np.intp], wanted: NDArray[np.bool_], reach: int, count: int) -> Part:
+        """Return the part that one network makes of some ``rows`` of `SPECTRA`, of which it gives the ``wanted``."""
         tensors = self.contents.tensors
-        rows = np.flatnonzero(wanted)
-        head = select(read_head(tensors, name), rows.tolist(), reach)
+        head = select(read_head(tensors, name), rows[wanted].tolist(), reach)
         if name == "spectra" and all(wanted):
             return Part(head, np.empty((0, 0)), np.empty((0, 0)), 0)
         share = np.outer(wanted, tensors.get(f"{name}.knots", np.ones(count))[:count])
         amplitude = AFTER_COSMOLOGY + self.extras.index("r") if name == "tensors" else 0
-        return Part(head, np.eye(len(wanted))[:, rows], share, amplitude)
+        return Part(head, np.eye(len(wanted))[:, wanted], share, amplitude)
 
-    def _programs(self, run: Forward, w: Weights, chosen: Callable[[Weights], Any]) -> Program:
-        """Return the program that takes the ``chosen`` weights, with another one that adds the tensors."""
+    def _programs(self, run: Forward, w: Weights, rows: NDArray[np.intp]) -> Program:
+        """Return the program of `forward` or `at_knots`, with another one that adds the tensors."""
 
         def weights(w: Weights) -> Any:
+            usual = w if run is forward else w.knots
             if not self.departure:
-                return chosen(w)
-            return Departed(chosen(w), departure.of_angle(self.contents.tensors), len(self.extras))
+                return usual
+            return Departed(usual, departure.of_angle(self.contents.tensors), len(self.extras))
 
         departed: Forward = departed_forward if run is forward else departed_at_knots
         program = Program(departed if self.departure else run, weights(w), (*self.history_limits, ANGLE))
         if "tensors.basis" not in self.contents.tensors:
             return program
-        knots, rows = w.knots, w.offset.shape[1]
-        tensors = self._part("tensors", np.arange(rows) < 4, _reach(knots.position, knots.stretch), len(knots.position))
+        knots = w.knots
+        tensors = self._part("tensors", rows, rows < 4, _reach(knots.position, knots.stretch), len(knots.position))
         both = w._replace(knots=knots._replace(parts=(*knots.parts, tensors)))
         return replace(program, when_given={"r": replace(program, weights=weights(both))})
 
-    def _weights(self, lmax: Any, spectra: Sequence[str], *, lensed: bool = True) -> Weights:
+    def _weights(self, lmax: Any, rows: NDArray[np.intp], *, lensed: bool = True) -> Weights:
         tensors = self.contents.tensors
-        rows = max(3, *(SPECTRA.index(name) + 1 for name in spectra))  # TE is learned as a correlation of TT and EE
         if not lensed and "unlensed.basis" not in tensors:
             raise InputError("this emulator has no unlensed spectra; train it with the solver's setting `parts: true`.")
         lmax = options.highest_multipole(lmax, self.lmax if lensed else min(self.lmax, UNLENSED_LMAX))
         matrix = spline_to_multipoles(tensors["multipole_position"][: lmax + 1], self.attributes["direct"])
         first = tensors["refine_first"][: matrix.inputs]
         prefix = "" if lensed else "unlensed."
-        values = tensors[f"{prefix}refine"][:, :rows, : matrix.inputs]
+        values = tensors[f"{prefix}refine"][:, rows, : matrix.inputs]
         count = int(first.max()) + values.shape[-1]
         position = tensors["knot_position"][:count]
         stretch = tensors["knot_stretch"][:count]
-        index = np.arange(rows)
-        sources = (
-            {"spectra": index >= 0} if lensed else {"unlensed": index < 3, "spectra": index == SPECTRA.index("pp")}
-        )
+        sources = {"spectra": rows >= 0} if lensed else {"unlensed": rows < 3, "spectra": rows == SPECTRA.index("pp")}
         parts = (
-            self._part(name, wanted, _reach(position, stretch), count)
+            self._part(name, rows, wanted, _reach(position, stretch), count)
             for name, wanted in sources.items()
             if any(wanted)
         )
         knots = Knots(self.cosmos, Dense(tensors["history"]), len(self.extras), tuple(parts), position, stretch)
         refine = tuple(Band(first, taps, count) for taps in values)
-        offset = tensors[f"{prefix}refine_offset"][:, :rows, : matrix.inputs]
+        offset = tensors[f"{prefix}refine_offset"][:, rows, : matrix.inputs]
         return Weights(knots, tensors["refine_edges"][: len(offset) - 1], refine, offset, matrix)
 
     def _prepare(
@@ -262,18 +263,18 @@ class CMB(Physical):
         options.choice("ell_factor", ell_factor, (True, False))
         options.choice("lensed", lensed, (True, False))
         wanted = options.subset("spectra", spectra, SPECTRA)
-        w = self._weights(lmax, wanted, lensed=lensed)
-        matrix, finish = final_step(w.matrix, SPECTRA, wanted, ell_factor=ell_factor)
-        return Prepared(self.signature, self._programs(forward, w._replace(matrix=matrix), lambda w: w), finish)
+        w = self._weights(lmax, rows := _rows_for(wanted), lensed=lensed)
+        matrix, finish = final_step(w.matrix, [SPECTRA[row] for row in rows], wanted, ell_factor=ell_factor)
+        return Prepared(self.signature, self._programs(forward, w._replace(matrix=matrix), rows), finish)
 
     def linear_form(self, spectra: Sequence[str], lmax: int) -> LinearForm:
         """Return some spectra as coefficients and a constant matrix, which has the ripple of the first stretch."""
         for name in spectra:
             options.choice("spectrum", name, SPECTRA)
-        rows = [SPECTRA.index(name) for name in spectra]
-        w = self._weights(lmax, spectra)
+        w = self._weights(lmax, computed := _rows_for(spectra))
+        rows = [computed.tolist().index(SPECTRA.index(name)) for name in spectra]
         pick = slice(len(rows)) if rows == list(range(len(rows))) else np.array(rows)
-        program = self._programs(at_knots, w, lambda w: w.knots)
+        program = self._programs(at_knots, w, computed)
         knots = Prepared(self.signature, program, lambda values, _: values[..., pick, :])
         spline = w.matrix.dense()
         return LinearForm(knots, w.refine[0].dense()[rows] @ spline, w.offset[0, rows] @ spline)

@@ -15,6 +15,7 @@ from cosmoflash.core.program import Program
 from cosmoflash.observables import expansion, inputs, options
 from cosmoflash.observables.expansion import BackgroundModel, Densities
 from cosmoflash.observables.frame import Frame, position
+from cosmoflash.observables.many_redshifts import Nodes, each_redshift, nodes_for
 from cosmoflash.observables.physical import Physical
 from cosmoflash.parameters import AFTER_COSMOLOGY, FEEDBACK, H0, LOGA, MNU
 
@@ -54,6 +55,7 @@ class Weights(NamedTuple):
     power: Power
     k: Floats
     z: Floats
+    nodes: Nodes
     limited: bool
 
 
@@ -104,7 +106,7 @@ def full_curve(xp: Namespace, power: Power, theta: Array, x: Array, r_drag: Arra
         count = len(switch) // 2
         probe = sample(xp, power.frame, linear, switch[:count], r_drag)
         probe = xp.log(probe) if power.switch_in_logs else probe
-        on = 1.0 * ((probe * switch[count:-1]).sum() > switch[-1])
+        on = 1.0 * (xp.matmul(probe.reshape((1, -1)), switch[count:-1].reshape((-1, 1)))[0, 0] > switch[-1])
     x = boost_features(xp, with_extras(xp, x, theta, power.extras), theta, linear, power.probes)
     for index in range(1, len(power.heads)):
         linear = _boosted(xp, linear, curves(xp, power.heads[index], x), on)
@@ -136,7 +138,8 @@ def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
     """Return P(k) at each redshift."""
     cosmos = w.power.cosmos
     parts = expansion.densities(xp, cosmos, theta)
-    values, _ = xp.each(_at_redshift, (w, theta, parts, r_drag_of(xp, cosmos, theta, parts)), w.z)
+    shared = w, theta, parts, r_drag_of(xp, cosmos, theta, parts)
+    values, _ = each_redshift(xp, _at_redshift, shared, w.nodes, w.z)
     derived = expansion.extremes(xp, cosmos, parts)
     if w.limited:
         derived = xp.concatenate((derived, xp.array((expansion.sigma8(xp, cosmos, theta, parts),))))
@@ -233,7 +236,9 @@ class Matter(InK):
         shape, power = shaper(z, *k.shape), self.power(kind)
         limited = not kind.startswith("linear") and self.attributes.get("limits_sigma8", False)
         program = Program(
-            forward, Weights(power, k.ravel(), z.ravel(), limited), self.history_limits + (STRONGEST,) * limited
+            forward,
+            Weights(power, k.ravel(), z.ravel(), nodes_for(z), limited),
+            self.history_limits + (STRONGEST,) * limited,
         )
         if kind == "hmcode" and self.has_feedback:
             heated = power._replace(heads=(*power.heads, read_head(self.contents.tensors, "feedback")))

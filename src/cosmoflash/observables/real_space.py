@@ -12,6 +12,7 @@ from cosmoflash.observables import expansion, matter, options, tables
 from cosmoflash.observables.expansion import Densities
 from cosmoflash.observables.frame import position
 from cosmoflash.observables.inputs import CLEFT_BIAS, HEFT_BIAS
+from cosmoflash.observables.many_redshifts import Nodes, each_redshift, nodes_for
 from cosmoflash.observables.matter import InK
 from cosmoflash.observables.tables import AMPLITUDE, LOOP_TERMS, Tables
 from cosmoflash.parameters import AFTER_COSMOLOGY
@@ -41,7 +42,9 @@ class Weights(NamedTuple):
     tracer: Tracer
     k: Floats
     z: Floats
+    nodes: Nodes
     separate: Floats
+    units: Floats
 
 
 @jitable
@@ -105,7 +108,7 @@ def _at_redshift(
     mix, noise = bias_mix(xp, w.tracer, theta)
     ratios, base, amplitude = sample(xp, w.tracer, theta, parts, r_drag, z, w.k, w.separate if len(w.separate) else mix)
     if len(w.separate):
-        return (ratios * base).ravel(), amplitude
+        return tables.product(xp, ratios, xp.outer(w.units, base), 1.0).ravel(), amplitude
     gg = with_counterterm(xp, ratios[0], ratios[3], base, w.k, noise)
     gm = with_counterterm(xp, ratios[1], ratios[4], base, w.k, 0.0)
     return xp.concatenate((gg, gm, with_counterterm(xp, ratios[2], ratios[2], base, 0.0, 0.0))), amplitude
@@ -116,7 +119,8 @@ def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
     """Return the spectra at each redshift."""
     cosmos = w.tracer.tables.power.cosmos
     parts = expansion.densities(xp, cosmos, theta)
-    values, derived = xp.each(_at_redshift, (w, theta, parts, r_drag_of(xp, w.tracer, theta, parts)), w.z)
+    shared = w, theta, parts, r_drag_of(xp, w.tracer, theta, parts)
+    values, derived = each_redshift(xp, _at_redshift, shared, w.nodes, w.z)
     return values, xp.concatenate((expansion.extremes(xp, cosmos, parts), derived.ravel()))
 
 
@@ -150,7 +154,8 @@ class CLEFT(InK):
         options.choice("output", output, ("total", "terms"))
         k, z = options.grid(k, z, self.k_range, self.z_range)
         names = self.terms if output == "terms" else SPECTRA
-        weights = Weights(self.tracer(), k.ravel(), z.ravel(), np.eye(len(self.terms) * (output == "terms")))
+        apart = len(self.terms) * (output == "terms")
+        weights = Weights(self.tracer(), k.ravel(), z.ravel(), nodes_for(z), np.eye(apart), np.ones(apart))
         program = Program(forward, weights, (*self.history_limits, *(self.amplitude_limit,) * z.size))
         return Prepared(
             self.signature, program, matter.named(names, matter.shaper(z, len(names), *k.shape), -1 - k.ndim)

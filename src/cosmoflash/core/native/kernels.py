@@ -1,4 +1,4 @@
-"""Compile a program's forward pass, with its range checks, for one point or for many."""
+"""Compile a program's forward pass, with its range checks, for any number of points."""
 
 import hashlib
 import itertools
@@ -19,9 +19,11 @@ from numba.extending import register_jitable
 
 from cosmoflash.core import portable
 from cosmoflash.core.caches import cache_folder
-from cosmoflash.core.compiler import code_for
-from cosmoflash.core.native import primitives as xp
-from cosmoflash.core.native.loops import OPTIONS, register_loop
+from cosmoflash.core.compiler import code_for, is_child
+from cosmoflash.core.native.arena import OPTIONS, address_of, floats_at, opened
+from cosmoflash.core.native.linking import defer_inner_functions
+from cosmoflash.core.native.loops import register_loop
+from cosmoflash.core.native.primitives import copy_into
 from cosmoflash.core.native.records import RecordType
 from cosmoflash.core.native.sources import sources_of
 from cosmoflash.core.portable import Floats
@@ -29,10 +31,10 @@ from cosmoflash.core.program import Forward
 
 # Numba numbers its symbols from 1 in each process, so code from two processes could give two functions one name.
 bytecode.FunctionIdentity._unique_ids = itertools.count(secrets.randbits(48))
-_MATRIX = types.Array(types.float64, 2, "C")
+_ARGUMENTS = types.Bytes(types.uint8, 1, "C", readonly=True), types.float64[:, ::1], types.float64[::1]
 
 
-@register_jitable
+@register_jitable(**OPTIONS)
 def _within(values: Floats, bounds: Floats) -> bool:
     inside = len(values) == len(bounds)
     for index in range(min(len(values), len(bounds))):
@@ -41,39 +43,34 @@ def _within(values: Floats, bounds: Floats) -> bool:
     return inside
 
 
-def _one(forward: Callable[..., Any]) -> Callable[..., Any]:
-    def one(weights: Any, bounds: Any, packed: bytes) -> Floats | None:
-        theta = xp.concatenate((np.frombuffer(packed, np.float64),))
-        if not _within(theta, bounds.inputs):
-            return None
-        values, derived = forward(xp, weights, theta)
-        return values if _within(derived, bounds.derived) else None
-
-    return one
-
-
-def _many(forward: Callable[..., Any]) -> Callable[..., Any]:
-    def many(weights: Any, bounds: Any, thetas: Floats, results: Floats) -> int:
+def _rows(forward: Callable[..., Any]) -> Callable[..., Any]:
+    def rows(weights: Any, bounds: Any, packed: bytes, results: Floats, scratch: Floats) -> int:
+        inputs = len(bounds.inputs)
+        thetas = floats_at(address_of(packed), (len(packed) // (8 * inputs), inputs))
+        size = results.size // max(len(thetas), 1)
         for row in range(len(thetas)):
             if not _within(thetas[row], bounds.inputs):
                 return row
-            values, derived = forward(xp, weights, thetas[row])
-            if values.size != results.shape[1] or not _within(derived, bounds.derived):
+            result = address_of(results) + 8 * row * size
+            values, derived = forward(opened(scratch, result, size), weights, thetas[row])
+            if values.size != size or not _within(derived, bounds.derived):
                 return row
-            xp.copy_into(results[row], 0, values.reshape(values.size))
+            if address_of(values) != result:
+                copy_into(floats_at(result, (size,)), 0, floats_at(address_of(values), (size,)))
         return len(thetas)
 
-    return many
+    return rows
 
 
-def _machine_code(forward: Forward, weights: RecordType, bounds: RecordType, *, batch: bool) -> bytes:
+def _machine_code(forward: Forward, weights: RecordType, bounds: RecordType) -> bytes:
     while portable.JITABLE:
         register_jitable(**OPTIONS)(portable.JITABLE.pop())
     while portable.ELEMENTWISE:
-        register_loop(portable.ELEMENTWISE.pop(), 1)
-    arguments = (_MATRIX, _MATRIX) if batch else (types.Bytes(types.uint8, 1, "C", readonly=True),)
-    dispatcher = njit(nogil=batch, no_cfunc_wrapper=True, **OPTIONS)((_many if batch else _one)(forward))
-    dispatcher.compile((weights, bounds, *arguments))
+        register_loop(portable.ELEMENTWISE.pop())
+    dispatcher = njit(nogil=True, **OPTIONS | {"_nrt": False})(_rows(forward))
+    if is_child():
+        defer_inner_functions(dispatcher.__qualname__)
+    dispatcher.compile((weights, bounds, *_ARGUMENTS))
     (result,) = dispatcher.overloads.values()
     code: bytes = serialize.dumps(result._reduce())
     return code
@@ -81,16 +78,16 @@ def _machine_code(forward: Forward, weights: RecordType, bounds: RecordType, *, 
 
 @cache
 class Kernel:
-    """One forward pass for one type of weights, for a point or for a batch.
+    """One forward pass for one type of weights.
 
     Numba's own cache would miss an edit to a function in another file, and takes a second to open.
     """
 
-    def __init__(self, forward: Forward, weights: RecordType, bounds: RecordType, *, batch: bool) -> None:
-        self._make = partial(_machine_code, forward, weights, bounds, batch=batch)
+    def __init__(self, forward: Forward, weights: RecordType, bounds: RecordType) -> None:
+        self._make = partial(_machine_code, forward, weights, bounds)
         versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
         machine = registry.cpu_target.target_context.codegen().magic_tuple()
-        described = repr((forward.__module__, weights.name, bounds.name, batch, versions, machine))
+        described = repr((forward.__module__, weights.name, bounds.name, versions, machine))
         digest = hashlib.sha256(sources_of(forward) + described.encode()).hexdigest()[:24]
         self._path = cache_folder() / "native" / f"{forward.__name__}-{digest}.npz"
         self._loaded: Any = None
@@ -98,8 +95,8 @@ class Kernel:
     def entry(self, *, wait: bool) -> Callable[..., Any] | None:
         """Return the entry point once it is compiled. It takes the records' addresses, and checks no types.
 
-        For one point it takes packed float64 bytes and returns the values, or None for a refused point. For a batch it
-        fills ``results`` and returns how many rows it accepted before the first refusal.
+        It then takes the points as packed float64 bytes, ``results`` to fill, and a ``scratch`` array. It returns how
+        many points it accepted before the first refusal, or raises `MemoryError` if it needs more scratch.
         """
         if not self._loaded and (code := code_for(self._path, self._make, wait=wait)):
             with global_compiler_lock:

@@ -43,13 +43,19 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Write a vector at a flat index of a contiguous float64 array."""
+def store(typing: Any, array: Any, index: Any, vector: Any, room: Any) -> Any:
+    """Write a vector, or as much of it as there is ``room`` for, at a flat index of a contiguous float64 array."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _pointer(context, builder, array, *arguments[:2]), align=8)
+        pointer, (_, _, vector, room) = _pointer(context, builder, array, *arguments[:2]), arguments
+        with builder.if_else(builder.icmp_signed(">=", room, room.type(WIDTH)), likely=True) as (whole, part):
+            with whole:
+                builder.store(vector, pointer, align=8)
+            with part:
+                builder.store(vector, spilled := cgutils.alloca_once(builder, _VECTOR))
+                cgutils.raw_memcpy(builder, pointer, spilled, room, 8)
 
-    return types.void(array, types.intp, LANES), build
+    return types.void(array, types.intp, LANES, types.intp), build
 
 
 @intrinsic

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from numba import njit, types
-from numba.extending import intrinsic, overload
+from numba import types
+from numba.extending import intrinsic, overload, overload_method
 
-OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}}
+from cosmoflash.core.native.arena import OPTIONS, ArenaType, empty
+
+_INLINED = OPTIONS | {"forceinline": True}
 
 
 def _arrays(context: Any, builder: Any, kinds: Any, values: Any) -> dict[int, Any]:
@@ -45,28 +46,30 @@ def _all_sized(typing: Any, arguments: Any, size: Any) -> Any:
     return types.boolean(arguments, types.intp), build
 
 
-def register_loop(function: Callable[..., Any], lead: int) -> None:
-    """Let compiled code call ``function`` on numbers, or on arrays shaped like argument ``lead``."""
-    scalar = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+def register_loop(function: Callable[..., Any]) -> None:
+    """Let compiled code call ``function`` on numbers, or on arrays shaped like its first argument after ``xp``."""
 
     def loop(*arguments: Any) -> Any:
-        result = np.empty(arguments[lead].size)
-        if not _all_sized(arguments, len(result)):
+        result = empty(arguments[0], arguments[1].shape)
+        flat = result.ravel()
+        if not _all_sized(arguments, len(flat)):
             raise ValueError("the emulator's arrays do not fit together")
-        for index in range(len(result)):
-            result[index] = scalar(*_elements(arguments, index))
-        return result.reshape(arguments[lead].shape)
-
-    def single(*arguments: Any) -> Any:
-        return scalar(*arguments)
+        for index in range(len(flat)):
+            flat[index] = function(*_elements(arguments, index))
+        return result
 
     def choose(*arguments: Any) -> Any:
-        return loop if isinstance(arguments[lead], types.Array) else single
+        return loop if isinstance(arguments[1], types.Array) else function
 
-    overload(function, jit_options=OPTIONS | {"forceinline": True}, strict=False)(choose)
+    overload(function, jit_options=_INLINED, strict=False)(choose)
 
 
 def looped[Function: Callable[..., Any]](function: Function) -> Function:
-    """Register a function of one number, which then takes arrays too."""
-    register_loop(function, 0)
+    """Make a function of one number a method of ``xp``, which takes arrays too."""
+    register_loop(function)
+
+    @overload_method(ArenaType, function.__name__, jit_options=_INLINED, strict=False)
+    def _(xp: Any, x: Any) -> Any:
+        return (lambda xp, x: function(xp, x)) if isinstance(x, types.Array) else function
+
     return function

@@ -1,19 +1,16 @@
 """The namespace ``xp`` inside compiled code. `cosmoflash.core.portable.Arrays` documents each function."""
 
 import math
-import sys
 from typing import Any
 
 import numpy as np
 from numba import types, uintp
-from numba.extending import overload, register_jitable
+from numba.extending import overload_method, register_jitable
 
-from cosmoflash.core.native.loops import OPTIONS, looped
+from cosmoflash.core.native.arena import OPTIONS, ArenaType, address_of, empty, floats_at, mark, method, release
+from cosmoflash.core.native.loops import looped
 from cosmoflash.core.native.tiles import multiply
 from cosmoflash.core.portable import Floats, cubic_weights
-
-xp = sys.modules[__name__]
-sqrt, minimum, maximum = np.sqrt, np.minimum, np.maximum
 
 # Numba calls the C library's exp and log one number at a time. These two vectorise, and are good to 4e-16.
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves a number's nearest integer in the low bits
@@ -25,7 +22,7 @@ _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 
 @looped
-def exp(x: float) -> float:
+def exp(xp: Any, x: float) -> float:
     """Return e^x, saturating at x = ±700."""
     x = -700.0 if x < -700.0 else (700.0 if x > 700.0 else x)
     shifted = x * 1.4426950408889634 + _ROUNDER
@@ -37,7 +34,7 @@ def exp(x: float) -> float:
 
 
 @looped
-def log(x: float) -> float:
+def log(xp: Any, x: float) -> float:
     """Return ln x for a positive, finite x, and NaN otherwise."""
     bits = np.float64(x).view(np.int64)
     exponent = (bits - _ROOT_HALF_BITS) & -(1 << 52)
@@ -49,10 +46,10 @@ def log(x: float) -> float:
     return result if (x > 0.0) & (x < np.inf) else np.nan
 
 
-@register_jitable(**OPTIONS)
-def array(numbers: tuple[float, ...]) -> Floats:
+@method
+def array(xp: Any, numbers: tuple[float, ...]) -> Floats:
     """Return a tuple of floats as an array."""
-    result = np.empty(len(numbers))
+    result = empty(xp, (len(numbers),))
     for index in range(len(numbers)):
         result[index] = numbers[index]
     return result
@@ -65,23 +62,23 @@ def copy_into(target: Floats, at: int, source: Floats) -> None:
         target[uintp(at + index)] = source[index]
 
 
-@register_jitable(**OPTIONS)
-def concatenate(parts: tuple[Floats, ...]) -> Floats:
+@method
+def concatenate(xp: Any, parts: tuple[Floats, ...]) -> Floats:
     """Join vectors."""
     at = 0
     for part in parts:
         at += len(part)
-    result, at = np.empty(at), 0
+    result, at = empty(xp, (at,)), 0
     for part in parts:
         copy_into(result, at, part)
         at += len(part)
     return result
 
 
-@register_jitable(**OPTIONS)
-def outer(left: Floats, right: Floats) -> Floats:
+@method
+def outer(xp: Any, left: Floats, right: Floats) -> Floats:
     """Return the outer product of two vectors."""
-    result = np.empty((len(left), len(right)))
+    result = empty(xp, (len(left), len(right)))
     for row in range(len(left)):
         factor = left[row]
         for column in range(len(right)):
@@ -90,50 +87,49 @@ def outer(left: Floats, right: Floats) -> Floats:
 
 
 @register_jitable(**OPTIONS)
-def _matmul(left: Floats, right: Floats) -> Floats:
+def _matmul(xp: Any, left: Floats, right: Floats) -> Floats:
     if left.shape[1] != right.shape[1]:
         raise ValueError("the emulator's arrays do not fit together")
-    result = np.zeros((len(right), len(left), right.shape[2]))
+    result = empty(xp, (len(right), len(left), right.shape[2]))
     for stack in range(len(right)):
         for row in range(len(left)):
-            for inner in range(left.shape[1]):
-                factor = left[row, inner]
-                if factor != 0.0:
-                    for column in range(right.shape[2]):
-                        result[stack, row, column] += factor * right[stack, inner, column]
+            total, factors, terms = result[stack, row], left[row], right[stack]
+            for column in range(len(total)):
+                total[column] = 0.0
+            for first in range(len(factors) % 4):
+                a = factors[first]
+                for column in range(len(total)):
+                    total[column] += a * terms[first, column]
+            for first in range(len(factors) % 4, len(factors), 4):  # four at a time, to write each sum less often
+                a, b, c, d = factors[first], factors[first + 1], factors[first + 2], factors[first + 3]
+                p, q, r, s = terms[first], terms[first + 1], terms[first + 2], terms[first + 3]
+                for column in range(len(total)):
+                    total[column] = total[column] + a * p[column] + b * q[column] + c * r[column] + d * s[column]
     return result
 
 
-def matmul(left: Floats, right: Floats) -> Any:
-    """Multiply a matrix into another one, or into each of a stack."""
-
-
-@overload(matmul, strict=False)
-def _choose_matmul(left: Any, right: Any) -> Any:
+@overload_method(ArenaType, "matmul", jit_options=OPTIONS, strict=False)
+def _choose_matmul(xp: Any, left: Any, right: Any) -> Any:
     if right.ndim == 3:
-        return lambda left, right: _matmul(left, right)
-    return lambda left, right: _matmul(left, right.reshape((1, *right.shape)))[0]
+        return _matmul
+    return lambda xp, left, right: _matmul(xp, left, floats_at(address_of(right), (1, *right.shape)))[0]
 
 
-def dot(x: Floats, matrix: Any) -> Any:
-    """Apply a constant matrix to a vector, or to each row of a stack of them."""
-
-
-@overload(dot, strict=False)
-def _choose_dot(x: types.Array, matrix: Any) -> Any:
+@overload_method(ArenaType, "dot", jit_options=OPTIONS, strict=False)
+def _choose_dot(xp: Any, x: types.Array, matrix: Any) -> Any:
     if x.ndim == 1:
-        return lambda x, matrix: multiply(x, matrix)
-    return lambda x, matrix: multiply(x.reshape(x.size), matrix).reshape((len(x), matrix.outputs))
+        return lambda xp, x, matrix: multiply(xp, x, matrix)
+    return lambda xp, x, matrix: floats_at(address_of(multiply(xp, x.ravel(), matrix)), (len(x), matrix.outputs))
 
 
-@register_jitable(**OPTIONS)
-def dot_with(x: Floats, matrices: Any, index: int) -> Any:
+@method
+def dot_with(xp: Any, x: Floats, matrices: Any, index: int) -> Any:
     """Apply one of several matrices."""
-    return dot(x, matrices[min(max(index, 0), len(matrices) - 1)])
+    return xp.dot(x, matrices[min(max(index, 0), len(matrices) - 1)])
 
 
-@register_jitable(**OPTIONS)
-def searchsorted(edges: Floats, value: float) -> int:
+@method
+def searchsorted(xp: Any, edges: Floats, value: float) -> int:
     """Return how many edges lie below a value."""
     below = 0
     for edge in edges:
@@ -141,19 +137,25 @@ def searchsorted(edges: Floats, value: float) -> int:
     return below
 
 
-@register_jitable
-def asarray(values: Floats) -> Floats:
+@method
+def traces(xp: Any) -> bool:
+    """Return that every value is known."""
+    return False
+
+
+@method
+def asarray(xp: Any, values: Floats) -> Floats:
     """Return the array as it is."""
     return values
 
 
-@register_jitable(**OPTIONS)
-def spline(coefficients: Floats, position: Floats) -> Floats:
+@method
+def spline(xp: Any, coefficients: Floats, position: Floats) -> Floats:
     """Evaluate uniform cubic B-splines."""
     rows, last = len(coefficients), coefficients.shape[1] - 4.0
     if last < 0:
         raise ValueError("the emulator's arrays do not fit together")
-    result = np.empty((rows, len(position)))
+    result = empty(xp, (rows, len(position)))
     for point in range(len(position)):
         u = position[point]
         first = np.floor(min(u, last)) if u > 0.0 else 0.0
@@ -165,25 +167,28 @@ def spline(coefficients: Floats, position: Floats) -> Floats:
     return result
 
 
-@register_jitable(**OPTIONS)
-def each(function: Any, shared: tuple[Any, ...], items: Floats) -> tuple[Floats, Floats]:
+@method
+def each(xp: Any, function: Any, shared: tuple[Any, ...], items: Floats) -> tuple[Floats, Floats]:
     """Stack the two vectors that ``function`` returns for each item."""
-    firsts, seconds = np.empty((0, 0)), np.empty((0, 0))
+    firsts, seconds, marked = empty(xp, (0, 0)), empty(xp, (0, 0)), 0
     for index in range(len(items)):
         first, second = function(xp, *shared, items[index])
         if len(items) == 1:
             return first.reshape((1, len(first))), second.reshape((1, len(second)))
         if index == 0:
-            firsts = np.empty((len(items), len(first)))
-            seconds = np.empty((len(items), len(second)))
+            firsts, seconds = empty(xp, (len(items), len(first))), empty(xp, (len(items), len(second)))
+            marked = mark(xp)
         copy_into(firsts[index], 0, first)
         copy_into(seconds[index], 0, second)
+        release(xp, marked)
     return firsts, seconds
 
 
-@register_jitable(**OPTIONS)
-def iterate(step: Any, shared: tuple[Any, ...], value: float, count: int) -> float:
+@method
+def iterate(xp: Any, step: Any, shared: tuple[Any, ...], value: float, count: int) -> float:
     """Apply a step a fixed number of times."""
+    marked = mark(xp)
     for _ in range(count):
         value = step(xp, *shared, value)
+        release(xp, marked)
     return value

@@ -9,8 +9,7 @@ from typing import Any
 from zlib import crc32
 
 import numpy as np
-from llvmlite import ir
-from numba import typeof, types
+from numba import from_dtype, types
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     NativeValue,
@@ -22,12 +21,10 @@ from numba.extending import (
     register_model,
     unbox,
 )
-from numba.np.arrayobj import populate_array
 
+from cosmoflash.core.native.arena import OPTIONS, WORD, Borrowed, array_at
 from cosmoflash.core.native.tiles import tile
 from cosmoflash.core.portable import Band, Dense
-
-_WORD = ir.IntType(64)
 
 
 class RecordType(types.Type):
@@ -52,7 +49,7 @@ class SequenceType(types.Type):
 
 
 for _kind in (RecordType, SequenceType):
-    register_model(_kind)(lambda manager, kind: models.PrimitiveModel(manager, kind, _WORD))
+    register_model(_kind)(lambda manager, kind: models.PrimitiveModel(manager, kind, WORD))
 
 
 class Pinned:
@@ -79,7 +76,7 @@ class Pinned:
             kind, words = value.type, [value.address]
         elif isinstance(value, np.ndarray):
             value = np.require(value, requirements=["C", "A"])
-            kind = typeof(value).copy(readonly=False, layout="C")
+            kind = Borrowed(from_dtype(value.dtype), value.ndim)
             words = [value.ctypes.data, *value.shape]
         elif isinstance(value, float):
             kind, words = types.float64, [int(np.float64(value).view(np.int64))]
@@ -104,23 +101,17 @@ class _Fields(AttributeTemplate):
 
 
 def _read(builder: Any, table: Any, place: Any) -> Any:
-    return builder.load(builder.gep(builder.inttoptr(table, _WORD.as_pointer()), [place]))
+    return builder.load(builder.gep(builder.inttoptr(table, WORD.as_pointer()), [place]))
 
 
 @lower_getattr_generic(RecordType)
 def _field(context: Any, builder: Any, record: RecordType, table: Any, name: str) -> Any:
     kind, place = record.fields[name]
-    word = _read(builder, table, _WORD(place))
+    word = _read(builder, table, WORD(place))
     if not isinstance(kind, types.Array):
         return builder.bitcast(word, context.get_value_type(kind))
-    shape = [_read(builder, table, _WORD(place + 1 + axis)) for axis in range(kind.ndim)]
-    strides = [_WORD(kind.dtype.bitwidth // 8)]
-    for length in shape[:0:-1]:
-        strides.insert(0, builder.mul(strides[0], length))
-    array = context.make_array(kind)(context, builder)
-    data = builder.inttoptr(word, array.data.type)
-    populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
-    return array._getvalue()
+    shape = [_read(builder, table, WORD(place + 1 + axis)) for axis in range(kind.ndim)]
+    return array_at(context, builder, kind, word, shape)
 
 
 @intrinsic
@@ -128,12 +119,12 @@ def _entry(typing: Any, sequence: Any, place: Any, kind: Any) -> Any:
     return kind.instance_type(sequence, types.int64, kind), lambda _, builder, __, given: _read(builder, *given[:2])
 
 
-@overload(len, strict=False)
+@overload(len, jit_options=OPTIONS, strict=False)
 def _length(sequence: Any) -> Any:
     return (lambda sequence: _entry(sequence, 0, types.int64)) if isinstance(sequence, SequenceType) else None
 
 
-@overload(operator.getitem, strict=False)
+@overload(operator.getitem, jit_options=OPTIONS, strict=False)
 def _item(sequence: Any, index: Any) -> Any:
     if not isinstance(sequence, SequenceType):
         return None

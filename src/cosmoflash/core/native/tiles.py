@@ -7,6 +7,7 @@ from numba import uintp
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from cosmoflash.core.native.arena import OPTIONS, empty
 from cosmoflash.core.native.lanes import WIDTH, load, multiply_add, store, zero
 from cosmoflash.core.portable import Band, Dense, Floats
 
@@ -59,7 +60,7 @@ def tile(matrix: Dense | Band) -> Tiles:
     return Tiles(strips[kept], first + used.argmax(axis=1), np.append(0, kept.sum(axis=1).cumsum()), *shape, stacked)
 
 
-@register_jitable(forceinline=True)
+@register_jitable(forceinline=True, **OPTIONS)
 def _strip(x: Floats, at: int, values: Floats, tap: int, stop: int) -> Any:
     """Return one strip's product. A long one runs as three sums, since each addition must wait for the one before."""
     total = zero()
@@ -76,8 +77,8 @@ def _strip(x: Floats, at: int, values: Floats, tap: int, stop: int) -> Any:
     return total
 
 
-@register_jitable
-def multiply(x: Floats, tiles: Tiles) -> Floats:
+@register_jitable(**OPTIONS)
+def multiply(xp: Any, x: Floats, tiles: Tiles) -> Floats:
     """Return the flat product of the rows in the flat array ``x`` with a matrix."""
     values = tiles.values
     first = tiles.first
@@ -87,23 +88,32 @@ def multiply(x: Floats, tiles: Tiles) -> Floats:
     rows, strips = len(x) // inputs, -(-outputs // WIDTH)
     if rows * inputs != len(x) or (tiles.stacked != 0 and tiles.stacked != rows):
         raise ValueError("the emulator's arrays do not fit together")
-    paired = 0 if tiles.stacked else rows - rows % 2
-    step = strips if tiles.stacked else 0
-    result = np.empty(rows * outputs + WIDTH)
-    # A row's last strip spills into the next row, so it is written first.
-    for turn in range(strips):
-        strip = turn - 1 if turn else strips - 1
-        for row in range(0, paired, 2):
-            one, other, at = zero(), zero(), row * inputs + first[uintp(strip)]
-            for tap in range(offset[uintp(strip)], offset[uintp(strip + 1)]):
-                weights = load(values, tap * WIDTH)
-                one = multiply_add(x[uintp(at)], weights, one)
-                other = multiply_add(x[uintp(at + inputs)], weights, other)
-                at += 1
-            store(result, row * outputs + strip * WIDTH, one)
-            store(result, (row + 1) * outputs + strip * WIDTH, other)
-        for row in range(paired, rows):
-            own = strip + row * step
-            total = _strip(x, row * inputs + first[uintp(own)], values, offset[uintp(own)], offset[uintp(own + 1)])
-            store(result, row * outputs + strip * WIDTH, total)
-    return result[: rows * outputs]
+    shared, step = (0, strips) if tiles.stacked else (rows, 0)
+    result = empty(xp, (rows * outputs,))
+    for strip in range(strips):
+        start, stop = offset[uintp(strip)], offset[uintp(strip + 1)]
+        row, place, room = 0, strip * WIDTH, outputs - strip * WIDTH
+        while row + 2 <= shared:  # rows share the cost of widening each weight, in threes and twos
+            one, two, three, at = zero(), zero(), zero(), row * inputs + first[uintp(strip)]
+            if shared - row in (2, 4):
+                for tap in range(start, stop):
+                    weights = load(values, tap * WIDTH)
+                    one = multiply_add(x[uintp(at)], weights, one)
+                    two = multiply_add(x[uintp(at + inputs)], weights, two)
+                    at += 1
+            else:
+                for tap in range(start, stop):
+                    weights = load(values, tap * WIDTH)
+                    one = multiply_add(x[uintp(at)], weights, one)
+                    two = multiply_add(x[uintp(at + inputs)], weights, two)
+                    three = multiply_add(x[uintp(at + 2 * inputs)], weights, three)
+                    at += 1
+                store(result, row * outputs + 2 * outputs + place, three, room)
+            store(result, row * outputs + place, one, room)
+            store(result, row * outputs + outputs + place, two, room)
+            row += 2 if shared - row in (2, 4) else 3
+        for alone in range(row, rows):
+            own = strip + alone * step
+            total = _strip(x, alone * inputs + first[uintp(own)], values, offset[uintp(own)], offset[uintp(own + 1)])
+            store(result, alone * outputs + place, total, room)
+    return result

@@ -37,7 +37,7 @@ def spectra() -> Iterator[Row]:
     """Time the CMB, the matter spectrum and the multipoles."""
     cmb = cf.load("cmb")
     networks = [peers.capse(name) for name in ("TT", "TE", "EE", "PP")]
-    predict = cmb.prepare(lmax=5000, ell_factor=True)
+    predict = cmb.prepare(lmax=5000, ell_factor=True, spectra=("tt", "te", "ee", "pp"))
 
     def capse() -> list[Any]:
         x = peers.capse_vector(PLANCK)

@@ -1,4 +1,6 @@
 import os
+import re
+from pathlib import Path
 
 import jax
 import pytest
@@ -9,6 +11,20 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ["COSMOFLASH_WAIT"] = "1"  # so that a second call tests the compiled code
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Where the data were fetched, skip a test that reads one of the reference files which no data set has."""
+    try:
+        return (yield)
+    except Exception as error:
+        lacking = os.environ.get("COSMOFLASH_FETCH") and re.search(
+            r"(/[^\s']+)(?: does not exist|'$)", str(error), re.M
+        )
+        if lacking and Path(lacking[1]).is_relative_to(os.environ["COSMOFLASH_DATA"]):
+            pytest.skip(f"`cosmoflash data` does not fetch {lacking[1]}")
+        raise
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,10 +1,8 @@
 import gzip
 import json
 import logging
-import os
 import shutil
 from contextlib import nullcontext
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +14,7 @@ from support import PLANCK, ROOT, UNUSUAL, load, needs_data, without
 
 import cosmoflash as cf
 from cosmoflash.inference import ACTDR6, read_analysis
+from cosmoflash.readers.folder import data_file
 
 OURS = "cosmoflash.cobaya.Cosmoflash"
 Z = [1.0, 0.0, 2.0, 0.5]
@@ -172,7 +171,7 @@ def test_the_presets_of_cobayas_generator_run_with_only_the_theorys_name_changed
 @needs_data
 def test_cobayas_des_likelihood_has_the_chi_squared_that_it_has_with_camb(tmp_path):
     folder = shutil.copytree(
-        Path(os.environ["COSMOFLASH_DATA"]) / "des_y1_3x2pt/cobaya",
+        data_file("des_y1_3x2pt/cobaya/DES_1YR_final_selection.dat").parent,
         tmp_path / "data/des_data",
         copy_function=shutil.copyfile,
     )

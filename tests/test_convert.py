@@ -10,13 +10,15 @@ import pytest
 from support import PLANCK, command, needs_data
 
 import cosmoflash as cf
-from cosmoflash.readers.folder import data_folder
+from cosmoflash.readers.folder import data_file
 from cosmoflash.training.convert import convert
 
 
 @needs_data
 def test_capse_gives_its_published_value(tmp_path):
-    command("convert", "capse", data_folder() / "capse_weights/TT", "--out", "tt.safetensors", cwd=tmp_path)
+    command(
+        "convert", "capse", data_file("capse_weights/TT/weights.npy").parent, "--out", "tt.safetensors", cwd=tmp_path
+    )
     predict = cf.load(tmp_path / "tt.safetensors").prepare(ell_factor=True)
     point = {"ln10As": 3.045, "ns": 0.9649, "H0": 67.27, "omega_b": 0.02236, "omega_cdm": 0.1202, "tau": 0.0544}
     for _ in range(2):  # on NumPy, then compiled
@@ -33,7 +35,9 @@ def gated_network(x, weights, biases, alphas, betas):
 
 @needs_data
 def test_emulatelss_matches_its_formula():
-    path = next((data_folder() / "emulatelss_weights").glob("*halofit*.json"))
+    path = data_file(
+        "emulatelss_weights/lrg_x_planck_cleft_priors_buzzard_shape_halofit_pmm_20xfast_rs_spectra_1e6pts_training_data_v1_pmm_emu.json"
+    )
     own = json.loads(path.read_text())
     ranges = {"logA": (2, 4), "H0": (55, 91), "omch2": (0.08, 0.16), "z": (0, 2)}
     x = np.array([3.04, 67.0, 0.12, 0.5])

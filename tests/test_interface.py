@@ -2,6 +2,7 @@
 
 import multiprocessing
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -275,3 +276,21 @@ def test_the_limit_on_a_result_holds_on_every_way_in():
         load("rsd").prepare_projected(
             cf.Projection.points(np.linspace(0.01, 0.2, 5000)), z=np.linspace(0, 1, 5000), fiducial=None
         )
+
+
+@pytest.mark.parametrize(("platforms", "precision"), [(["cpu"], "DEFAULT"), (["cpu", "cuda"], "HIGHEST")])
+def test_products_keep_every_bit_on_a_gpu_whatever_the_users_setting(platforms, precision, monkeypatch):
+    monkeypatch.setattr("cosmoflash.core.tracing.backends", lambda: platforms)
+    predict = load("matter").prepare(**OPTIONS["matter"])
+    with jax.default_matmul_precision("bfloat16"):
+        traced = str(jax.make_jaxpr(lambda hubble: predict(PLANCK | {"H0": hubble}))(67.0))
+    assert set(re.findall(r"Precision\.(\w+)", traced)) == {precision}
+
+
+def test_a_parameter_at_its_default_adds_nothing_to_a_trace():
+    predict = load("background").prepare(z=0.5, growth=False)
+
+    def roots(**given):
+        return str(jax.make_jaxpr(lambda hubble: predict(PLANCK | given | {"H0": hubble}))(67.0)).count("sqrt")
+
+    assert roots() < 0.7 * roots(mnu=0.06)

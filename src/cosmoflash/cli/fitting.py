@@ -47,7 +47,6 @@ def fit(
         import getdist  # noqa: F401, so that its absence shows before the sampling and not after
 
         from cosmoflash.inference import read_analysis
-        from cosmoflash.inference.compiling import keep_compiled_code
         from cosmoflash.inference.fit import fit as run
         from cosmoflash.inference.learning.settings import Resources
         from cosmoflash.readers.documents import checked
@@ -62,7 +61,7 @@ def fit(
         update={"sampler": checked(type(chosen.sampler), dict(chosen.sampler) | changes, "the options")}
     )
     try:
-        with cluster(scheduler, workers) as where, keep_compiled_code(), progress_bars() as show:
+        with cluster(scheduler, workers) as where, progress_bars() as show:
             resources = Resources(*where, same_solver)
             chains = run(chosen, out, overwrite=overwrite, fisher=fisher, resources=resources, progress=show)
     except MissingDataError as error:

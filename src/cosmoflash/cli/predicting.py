@@ -21,7 +21,6 @@ from cosmoflash.readers.parameter_table import read_parameters, spelled_for
 
 Name = Annotated[str, typer.Argument(help="A shipped emulator's name, or an emulator file.")]
 _VALUES = "A number, a list such as 0.1,0.2, or LOW:HIGH:COUNT"
-_SECONDS_A_ROW, _SECONDS_TO_LOAD_NUMBA = 5e-4, 0.6
 
 
 def _values(text: str, name: str) -> Any:
@@ -85,7 +84,6 @@ def predict(
         named: dict[str, Any] = {"none": None, "desi": "DESI"}
         options["fiducial"] = named[fiducial.lower()] if fiducial.lower() in named else number(fiducial, "fiducial")
     prepared = model.prepare(**options)
-    prepared.compile_after = int(_SECONDS_TO_LOAD_NUMBA / _SECONDS_A_ROW / np.size(options.get("z", 0)))
     prediction = Prediction.of(prepared(given), options, rows)
     figure = plot and prediction.figure()
     if out:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.backend import backends
 
 from cosmoflash.core.blocks import band_blocks, dense_blocks
 from cosmoflash.core.errors import InputError
@@ -17,13 +18,21 @@ from cosmoflash.core.result import Partial
 from cosmoflash.core.route import Finish, Route
 
 
+def _precision() -> str:
+    """Return the setting that keeps every bit of a product.
+
+    By default a GPU multiplies float32 with ten bits. A CPU keeps them all, and for a vector ``highest`` only selects
+    a loop that is eight times as slow.
+    """
+    return "default" if set(backends()) == {"cpu"} else "highest"
+
+
 class Traced(Arrays):
     """The namespace of portable functions, on JAX."""
 
     def __init__(self) -> None:
         super().__init__(jnp)
-        # By default a GPU multiplies float32 with ten bits, which is far coarser than the emulators' error.
-        self.matmul = partial(jnp.matmul, precision="highest")
+        self.matmul = lambda left, right: jnp.matmul(left, right, precision=_precision())
 
     def dot(self, x: Array, matrix: Dense | Band) -> Array:
         """Apply a constant matrix as a few dense blocks, which XLA runs far faster than it gathers."""

@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from cosmoflash.core.caches import cache_folder
 from cosmoflash.core.portable import Array, Floats
@@ -20,6 +21,7 @@ from cosmoflash.core.program import thread_count
 _BATCH = 16
 _MOST_BYTES = 6e8
 """That one batch may move. Its scratch memory then stays under the 32 MiB that glibc reuses without page faults."""
+_CACHE = {"jax_persistent_cache_min_compile_time_secs": 0.2, "jax_compilation_cache_max_size": 2**30}
 _QUICKER = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_experimental_ynn_fusion_type": "",
@@ -28,15 +30,22 @@ _QUICKER = {
 """Each shortens the compilation, and none slows the result."""
 
 
+def _configure(settings: dict[str, Any]) -> None:
+    for name, value in settings.items():
+        jax.config.update(name, value)
+    reset_cache()
+
+
 @contextmanager
 def keep_compiled_code() -> Iterator[None]:
-    """Let a later run reuse JAX's compilations, unless the user has set its cache up, or no folder is writable."""
+    """Let a later run reuse what JAX compiles meanwhile, unless the user has set its cache up."""
     folder = cache_folder() / "jax"
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
-    if not jax.config.values["jax_compilation_cache_dir"] and nearest.is_dir() and os.access(nearest, os.W_OK):
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-        jax.config.update("jax_compilation_cache_max_size", 2**30)
+    if jax.config.values["jax_compilation_cache_dir"] or not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        yield
+        return
+    ours = {"jax_compilation_cache_dir": str(folder), **_CACHE}
+    theirs = {name: jax.config.values[name] for name in ours}
     show = warnings.showwarning
 
     def rebuild_or_show(message: Any, *rest: Any) -> None:
@@ -47,13 +56,17 @@ def keep_compiled_code() -> Iterator[None]:
             for file in folder.glob(f"{failed[1]}-*"):
                 file.unlink()
 
-    with warnings.catch_warnings():
-        warnings.showwarning = rebuild_or_show  # type: ignore[assignment]
-        yield
+    _configure(ours)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = rebuild_or_show  # type: ignore[assignment]
+            yield
+    finally:
+        _configure(theirs)
 
 
 @cache
-def _options() -> dict[str, Any]:
+def quick_options() -> dict[str, Any]:
     """Return those of `_QUICKER` that this release of XLA has, or none on an accelerator."""
     trial, known = jax.jit(lambda: 0).lower(), {}
     for name, value in _QUICKER.items() if jax.default_backend() == "cpu" else ():
@@ -86,7 +99,7 @@ class Batched:
                 if (moved := (lowered.cost_analysis() or {}).get("bytes accessed", 0)) > _MOST_BYTES:
                     self.batch = max(1, _BATCH >> math.ceil(math.log2(1.3 * moved / _MOST_BYTES)))
                     lowered = function.lower(np.zeros((self.batch, self._width)))
-            self._compiling = _pool(os.getpid(), thread_count()).submit(lowered.compile, _options())
+            self._compiling = _pool(os.getpid(), thread_count()).submit(lowered.compile, quick_options())
         return self._compiling
 
     def __call__(self, rows: Floats) -> Any:

@@ -8,6 +8,7 @@ import jax
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
 from cosmoflash.inference.analysis import Analysis
+from cosmoflash.inference.compiling import keep_compiled_code
 from cosmoflash.inference.fisher_forecast import forecast
 from cosmoflash.inference.learning.settings import Resources
 from cosmoflash.inference.posterior import Posterior
@@ -34,6 +35,7 @@ def _plot(analysis: Analysis, posterior: Posterior, chains: Chains, folder: Path
             plots.data_and_model(curves, folder / "data")
 
 
+@keep_compiled_code()
 def fit(
     analysis: Analysis,
     folder: PathLike,

@@ -12,6 +12,7 @@ from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import NUMPY, Floats
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.inference.climbing import DIFFERENCE, climb, curvatures
+from cosmoflash.inference.compiling import keep_compiled_code
 from cosmoflash.inference.density import Density, Slopes
 from cosmoflash.inference.modes import Modes, NowhereError, search
 from cosmoflash.inference.posterior import Posterior
@@ -90,6 +91,7 @@ def profile(posterior: Posterior, name: str, values: Iterable[float]) -> Floats:
     )
 
 
+@keep_compiled_code()
 def fisher(posterior: Posterior, point: Any = None, *, priors: bool = True) -> Floats:
     """Return minus the Hessian of ln L in the sampled parameters, with the priors.
 

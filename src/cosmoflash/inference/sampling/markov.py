@@ -9,6 +9,7 @@ import numpy as np
 from blackjax.mcmc.hmc import HMCState
 
 from cosmoflash.core.portable import NUMPY, Floats
+from cosmoflash.inference.compiling import quick_options
 from cosmoflash.inference.density import Density
 from cosmoflash.inference.modes import Modes
 from cosmoflash.inference.sampling import kernels
@@ -70,7 +71,7 @@ def sample_with_blackjax(
     run = _Rounds(first, checkpoint.stored(method))
     acceptance = np.float64(settings.acceptance or kernels.ACCEPTANCE[method])
     advance = kernels.round_of_draws(partial(density.traced, softness=modes.softness), method)
-    advance = advance.lower(run.state, key, np.True_, np.float64(1), acceptance).compile()
+    advance = advance.lower(run.state, key, np.True_, np.float64(1), acceptance).compile(quick_options())
     wanted = settings.draws or FIRST_DRAWS
     begun, rewhiten = 0, {warm // 3: warm // 6, 2 * warm // 3: warm // 3}
     may_retry = method == "nuts" and not settings.acceptance

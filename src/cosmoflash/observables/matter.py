@@ -1,6 +1,5 @@
 """Linear and non-linear matter power spectra."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,6 +11,7 @@ from cosmoflash.core.parameters import Limit, Parameter, Signature
 from cosmoflash.core.portable import Array, Dense, Floats, Namespace, elementwise, jitable
 from cosmoflash.core.prepared import Prepared
 from cosmoflash.core.program import Program
+from cosmoflash.core.route import Finish
 from cosmoflash.observables import expansion, inputs, options
 from cosmoflash.observables.expansion import BackgroundModel, Densities
 from cosmoflash.observables.frame import Frame, position
@@ -146,18 +146,18 @@ def forward(xp: Namespace, w: Weights, theta: Array) -> tuple[Array, Array]:
     return values, derived
 
 
-def shaper(z: Floats, *tail: int) -> Callable[[Array], Array]:
+def shaper(z: Floats, *tail: int) -> Finish:
     """Return the function that turns flat rows, one for each redshift, into ``(..., *z.shape, *tail)``."""
     shape = z.shape + tail
-    return lambda values: values.reshape(values.shape[:-2] + shape)
+    return lambda values, _: values.reshape(shape if values.ndim == 2 else values.shape[:-2] + shape)
 
 
-def named(names: tuple[str, ...], shape: Callable[[Array], Array], axis: int) -> Callable[[Array, frozenset[str]], Any]:
+def named(names: tuple[str, ...], shape: Finish, axis: int) -> Finish:
     """Return a finishing function that splits the ``axis`` (counted from the end) into a dictionary."""
     tail = (slice(None),) * (-axis - 1)
 
     def finish(values: Array, absent: frozenset[str]) -> dict[str, Array]:
-        values = shape(values)
+        values = shape(values, absent)
         return {name: values[(..., row, *tail)] for row, name in enumerate(names)}
 
     return finish
@@ -246,4 +246,4 @@ class Matter(InK):
                 program, when_given={FEEDBACK: replace(program, weights=program.weights._replace(power=heated))}
             )
         refused = large_scales == "refuse" and k.min() < CURVED_FROM * (1 - options.ROUNDING)
-        return Prepared(self._flat_signature if refused else self.signature, program, lambda values, _: shape(values))
+        return Prepared(self._flat_signature if refused else self.signature, program, shape)

@@ -236,4 +236,4 @@ class RSD(InK):
                 self.signature, program, matter.named(names, matter.shaper(z, len(names), 3, *k.shape), -2 - k.ndim)
             )
         shape = matter.shaper(z, *[len(names)] * (output == "stacked"), 3, *k.shape)
-        return Prepared(self.signature, program, lambda values, _: shape(values))
+        return Prepared(self.signature, program, shape)

@@ -25,7 +25,7 @@ CAREFUL_ACCEPTANCE = 0.97
 """What NUTS turns to by itself if too many of its draws diverge."""
 DRAWS_A_ROUND = 50
 _ENERGY_VARIANCE = 1e-4  # for each dimension; it leaves an unadjusted chain's widths within about 1%
-_MOST_STEPS = 300
+_MOST_STEPS, _FEWEST_TOGETHER = 300, 8
 _CURVED, _SHORT_SHARE = 1.5, 0.2
 
 
@@ -133,6 +133,12 @@ def fresh_tuning(step: float) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), dual_averaging_adaptation(0.0)[0](step))
 
 
+def _over_chains(method: str, kernel: Callable[[Any], Transition], chains: tuple[HMCState, Array]) -> Any:
+    """Apply a kernel to each chain. On a CPU a few of NUTS's run faster in turn, where none waits for the longest."""
+    in_turn = method == "nuts" and jax.default_backend() == "cpu" and len(chains[1]) < _FEWEST_TOGETHER
+    return jax.lax.map(kernel, chains) if in_turn else jax.vmap(kernel)(chains)
+
+
 def round_of_draws(unbounded: LogDensity, method: str) -> Any:
     """Return the function ``(chains, key, tune, reach, acceptance)`` that makes `DRAWS_A_ROUND` draws.
 
@@ -150,8 +156,10 @@ def round_of_draws(unbounded: LogDensity, method: str) -> Any:
         def draw(carried: Any, keys: Array) -> tuple[Any, Any]:
             states, tuning = carried
             step = jnp.exp(jnp.minimum(jnp.where(tune, tuning.log_step_size, tuning.log_step_size_avg), 0.7))
-            kernel = jax.vmap(lambda state, key: KERNELS[method](density, state, Stride(step, reach, keys[0]), key))
-            states, score, *rest = kernel(states, keys[1:])
+            stride = Stride(step, reach, keys[0])
+            states, score, *rest = _over_chains(
+                method, lambda one: KERNELS[method](density, one[0], stride, one[1]), (states, keys[1:])
+            )
             tuning = jax.tree.map(
                 lambda new, old: jnp.where(tune, new, old),
                 update(tuning, jnp.nan_to_num(jnp.nanmean(score), nan=0.5 * acceptance) - acceptance),

@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+from types import SimpleNamespace
 
 import camb
 import jax
@@ -278,3 +279,11 @@ def test_a_round_does_not_agree_while_its_frontier_shows_a_false_wall():
         return Round("r", ["q"], [[0.0]] * 50, [], {"a": 1.0}, [""] * 50, errors, {"a": [0.0] * 50}, {"a": [0.0] * 50})
 
     assert round_with([0.6] * 10).agrees and not round_with([0.1] * 9 + [-8.0]).agrees
+
+
+def test_only_runs_whose_peaks_are_far_off_and_out_of_reach_are_dropped():
+    angles_and_hubble = (0.0104, 67), (0.0104, 30), (0.0105, 70), (0.0110, 90), (0.0112, 120)
+    runs = [WholeRun({"H0": hubble}, {"thetastar": angle}) for angle, hubble in angles_and_hubble]
+    model = SimpleNamespace(needs={"tt": 2500}, example=runs[0].outputs, emulators={"cmb": cf.load("cmb")})
+    model._matched = lambda run: run.point["H0"]
+    assert Learned._without_strays(model, runs) == runs[:-1]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from cosmoflash.observables.angular.statistics import Statistic
     from cosmoflash.observables.angular.tracers import CMBLensing, Lens, Source
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _ON_DEMAND = {  # these import much of SciPy
     "AngularSpectra": "cosmology.angular_spectra",
     "Statistic": "observables.angular.statistics",

@@ -63,7 +63,7 @@ class CosmoflashLikelihood(Watching, Likelihood):
     """Any likelihoods that an analysis file can list. They use the emulators directly, so they need no theory block.
 
     Their nuisance parameters come with the default priors, and an analysis file brings its parameters and priors.
-    Cobaya's ``params`` block overrides those. A likelihood's default prior on τ does not come with it.
+    Cobaya's ``params`` block overrides those. τ has no default, since another likelihood may measure it.
     """
 
     analysis: str | None = None

@@ -120,7 +120,8 @@ def trace(route: Route, finish: Finish) -> Callable[[list[Any]], Any]:
     layout = route.layout
 
     def point(*values: Array) -> tuple[Array, Array]:
-        state, accepted = Entries(layout.arrange(JAX, values)), jnp.array(True)
+        state = Entries(value if is_traced(value) else np.float64(value) for value in layout.arrange(JAX, values))
+        accepted = jnp.array(True)
         for program, slots in route.stages:
             accepted &= within(plain(state), layout.bounds(slots))
             with np.errstate(all="ignore"):

@@ -22,11 +22,7 @@ _BATCH = 16
 _MOST_BYTES = 6e8
 """That one batch may move. Its scratch memory then stays under the 32 MiB that glibc reuses without page faults."""
 _CACHE = {"jax_persistent_cache_min_compile_time_secs": 0.2, "jax_compilation_cache_max_size": 2**30}
-_QUICKER = {
-    "xla_backend_optimization_level": 1,
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_cpu_use_fusion_emitters": False,
-}
+_QUICKER = {"xla_backend_optimization_level": 1, "xla_cpu_experimental_ynn_fusion_type": ""}
 """Each shortens the compilation, and none slows the result."""
 
 

@@ -26,8 +26,6 @@ def refused_as_impossible(value: Array) -> Array:
 class Density:
     """ln p(x), compiled once with its gradient and once with its details.
 
-    One program for both takes as long to compile as the two together, runs 15% slower, and cannot use a second core.
-
     Parameters
     ----------
     log_density

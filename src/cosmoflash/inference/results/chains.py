@@ -116,7 +116,7 @@ class Chains:
         import arviz
 
         groups: dict[str, Any] = {"posterior": self.samples, "sample_stats": {"lp": self.log_posterior}}
-        return arviz.from_dict(**groups) if arviz.__version__.startswith("0.") else arviz.from_dict(groups)
+        return arviz.from_dict(groups)
 
     def save(self, folder: PathLike, *, overwrite: bool = False, blind: bool = False) -> None:
         """Write the chain files and ``summary.json``. The chain files are never blinded.

@@ -9,7 +9,6 @@ from cosmoflash.core.portable import Floats
 from cosmoflash.inference.density import Slopes
 from cosmoflash.inference.priors import UNIT_SPREAD
 
-_MOST_STEPS = 600
 _LONGEST_STEP = 0.3  # about a prior's own width
 _SHORTEST_SHARE = 1e-6
 DIFFERENCE = 1e-6  # of a prior's width
@@ -23,7 +22,7 @@ class Summits(NamedTuple):
     walled: NDArray[np.bool_]
 
 
-def climb(slopes: Slopes, starts: Floats, root: Floats, tolerance: float) -> Summits:
+def climb(slopes: Slopes, starts: Floats, root: Floats, tolerance: float, most_steps: int = 600) -> Summits:
     """Maximise from each start, until a step promises less than ``tolerance``.
 
     ``root`` times its transpose is the first guess of the inverse curvature. The climbs stay in its span.
@@ -32,7 +31,7 @@ def climb(slopes: Slopes, starts: Floats, root: Floats, tolerance: float) -> Sum
     value, gradient = slopes(position)
     inverse = np.broadcast_to(root @ root.swapaxes(-1, -2), (*position.shape, position.shape[1])).copy()
     share, walled = np.ones(len(position)), np.zeros(len(position), bool)
-    for _ in range(_MOST_STEPS):
+    for _ in range(most_steps):
         direction = np.einsum("nij,nj->ni", inverse, gradient)
         promise = (direction * gradient).sum(axis=1)
         rows = np.flatnonzero(np.isfinite(value) & (promise > 2 * tolerance) & (share > _SHORTEST_SHARE))

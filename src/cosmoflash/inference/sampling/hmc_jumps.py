@@ -7,12 +7,14 @@ last one is kept, so its draws are those of a plain Markov chain.
 
 import time
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
 from cosmoflash.core.portable import NUMPY, Floats
+from cosmoflash.inference.climbing import climb
 from cosmoflash.inference.density import Density
 from cosmoflash.inference.modes import Modes
 from cosmoflash.inference.sampling.checkpoint import Checkpoint
@@ -28,12 +30,14 @@ _MOST_WORK = 3.2e10
 _EPOCH_ENDS = np.array([0.1, 0.25, 0.5, 1])  # as shares of the warm-up
 _SETTLING = 15  # draws at the start of a later epoch, in which the step is tuned to its metric
 _ACCEPTANCE = 0.7
-_COST_OF_DIVERGING = 40  # in acceptance; it keeps divergences to a few in a thousand
+_COST_OF_DIVERGING = 40  # in acceptance; it keeps divergences to about six in a thousand
+_CAUTION = 0.35  # in ln of the step; where jumps do the work, it takes them well under the limit at no cost
 _SHORT, _MEDIUM, _LONG, _MOST_JUMPS = 3, 8, 40, 12
 _GOOD_JUMPS, _DRAWS_FOR_A_GLIDE = 0.1, 3
 _FEW = 20  # parameters in a factor, beyond which jumps alone leave walkers stuck in the tails
 _CAUTIOUS_SHARE = 0.2
 _HEAVIEST_OFFER = 10.0
+_SCOUTS, _STRETCH, _SCOUTS_FROM = 3, 1.8, 50  # for each walker; how far out they start; and from which draw on
 _PATIENCE = (2.5, 8)  # by which the first epoch, and a later one, may grow before it is better to tune again
 _MOST_GROWTH = (1.4, 3)  # between tests, for a costly density and a cheap one; a few draws can overstate the shortfall
 
@@ -105,6 +109,34 @@ def first_modes(modes: Modes, count: int) -> Any:
     return np.searchsorted(np.cumsum(softmax(modes.log_mass / 2))[:-1], (np.arange(count) + 0.5) / count)
 
 
+def _scouts(run: _Run, density: Density, modes: Modes, columns: list[int], seed: int) -> tuple[Floats, Floats]:
+    """Return points far out on the ridges that some ``columns`` follow, and their weights, as `_Run.lessons` does.
+
+    A polynomial that is fitted to the draws misses the ridge where they end, so jumps alone extend them only slowly.
+    """
+    rng, draws = np.random.default_rng([seed, 9, run.begun]), np.concatenate(run.recent(run.draws))
+    starts = draws.mean(axis=0) + _STRETCH * (rng.choice(draws, _SCOUTS * len(run.position)) - draws.mean(axis=0))
+    steepness = np.atleast_2d(np.cov(np.concatenate(run.recent(run.gradients))[:, columns].T))
+    across = np.zeros((density.size, len(columns)))
+    across[columns] = np.linalg.inv(np.linalg.cholesky(steepness + 1e-6 * np.diag(np.diag(steepness) + 1))).T
+    crests = climb(partial(density.slopes, softness=modes.softness), starts, across, 0.05, most_steps=12)
+    points = crests.position + rng.normal(size=(len(starts), len(columns))) @ across.T
+    near = crests.value > np.median(density.values(draws[-len(run.position) :], modes.softness)) - _STRETCH**2 * (
+        density.size / 2 + 3
+    )
+    return points.reshape(len(run.position), _SCOUTS, -1), 1.0 * near.reshape(-1, _SCOUTS)
+
+
+def _proposal(run: _Run, density: Density, modes: Modes, seed: int) -> Proposal:
+    """Return the proposal of this epoch."""
+    lessons = run.lessons() if run.begun else ()
+    proposal = Proposal.around(modes, density, seed, *lessons)
+    if run.begun < _SCOUTS_FROM or not proposal.on_ridges:
+        return proposal
+    further = _scouts(run, density, modes, proposal.on_ridges, seed)
+    return Proposal.around(modes, density, seed, *(np.hstack(both) for both in zip(lessons, further, strict=True)))
+
+
 def _glide(run: _Run, walkers: Walkers, rng: np.random.Generator, acceptance: float | None) -> None:
     """Move along a trajectory, which is short if jumps do the work. An ``acceptance`` tunes the step."""
     step = np.exp(run.log_step)
@@ -153,12 +185,13 @@ def sample_with_jumps(
     walkers, tuned_at = Walkers(density, modes.softness, run.position, run.value), -1
     while True:
         if tuned_at != run.begun:
-            lessons = run.lessons() if run.begun else ()
-            proposal, tuned_at = Proposal.around(modes, density, settings.seed, *lessons), run.begun
+            proposal, tuned_at = _proposal(run, density, modes, settings.seed), run.begun
             run.thorough |= max(len(factor.columns) for factor in proposal.factors) > _FEW
         warming = run.begun < warmup
         for turn in range(len(run.draws), (kept := run.begun + _SETTLING * (not warming)) + run.planned):
             started, settling = time.process_time(), warming or turn < kept
+            if turn == kept and not (settling or settings.acceptance) and run.jumping and not run.gliding:
+                run.log_step -= _CAUTION * bool(np.nansum(run.divergences[run.begun // 2 :]))
             rng = np.random.default_rng([settings.seed, 4, turn])
             _advance(run, walkers, proposal, rng, (settings.acceptance or _ACCEPTANCE) if settling else None)
             run.sampling_cpu_seconds += time.process_time() - started
@@ -172,17 +205,17 @@ def sample_with_jumps(
         x = density.space.flattened(density.space.constrain(NUMPY, u, modes.softness)[0])
         growth = 1.0 if settings.draws else shortfall(x, x.reshape(settings.chains, -1, density.size), settings.min_ess)
         diverging = np.nanmean(run.divergences[kept:]) > MOST_DIVERGENT * len(starts)
-        mixed = growth <= 1
-        if diverging and not settings.draws and not settings.acceptance:
+        stuck = growth >= _PATIENCE[run.begun > warmup] * max(1, settings.min_ess / 1000)
+        if diverging := diverging and not settings.draws and not settings.acceptance:
             run.log_step = run.longest_log_step = run.log_step - 0.8
             growth = np.inf
         if growth <= 1 or len(run.draws) + run.planned * min(growth - 1, 1) > most:
             break
-        if growth < _PATIENCE[run.begun > warmup] * max(1, settings.min_ess / 1000):
-            run.planned = int(run.planned * np.clip(1.15 * growth, 1.3, _MOST_GROWTH[first > _FIRST_DRAWS[0]]))
+        if stuck or diverging:
+            run.thorough |= stuck
+            run.next_epoch(int(run.planned * (1.5 if stuck else 1)))
         else:
-            run.thorough |= not mixed
-            run.next_epoch(int(run.planned * (1 if mixed else 1.5)))
+            run.planned = int(run.planned * np.clip(1.15 * growth, 1.3, _MOST_GROWTH[first > _FIRST_DRAWS[0]]))
     checkpoint.save("hmc-jumps", lambda: vars(run), now=True)
     facts = {"divergences": int(np.nansum(run.divergences[kept:])), "sampling_cpu_seconds": run.sampling_cpu_seconds}
     facts["trajectories"] = len(starts) * int(np.isfinite(run.divergences[kept:]).sum())

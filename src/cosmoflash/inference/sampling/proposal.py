@@ -204,6 +204,12 @@ class Proposal(NamedTuple):
             factors.append(Factor(columns, bends, shears, _with_tails(learned, shears), at_modes))
         return cls(factors, size)
 
+    @property
+    def on_ridges(self) -> list[int]:
+        """The parameters that follow the others, in each factor that has a curved ridge."""
+        curved = [factor for factor in self.factors if any(shear.degree > 1 for shear in factor.shears)]
+        return [factor.columns[shear.column] for factor in curved for shear in factor.shears]
+
     def log_density(self, u: Floats) -> Floats:
         """Return the normalised log density of each row."""
         return np.asarray(sum(factor.log_density(u) for factor in self.factors))

@@ -20,6 +20,7 @@ import pyccl
 from timing import PLANCK, seconds, shown, table
 
 import cosmoflash as cf
+from cosmoflash.core.emulator import DIRECT_CALLS_ON_NUMPY
 from cosmoflash.inference import DESY1, Posterior, uniform
 from cosmoflash.readers.folder import data_folder
 
@@ -94,6 +95,8 @@ def growth() -> Iterator[list[str]]:
             jax.grad(lambda x: jax.numpy.stack(list(spectra(dict(zip(point, x, strict=True))).values())).sum())
         )
         x = jax.numpy.array(list(point.values()))
+        for _ in range(DIRECT_CALLS_ON_NUMPY):
+            spectra(point)
         times = seconds(lambda: spectra(point)), seconds(lambda: jax.block_until_ready(slope(x)))
         pairs = len(list(combinations_with_replacement(tracers, 2)))
         yield [f"{count} and {count}", str(pairs), shown(setup), f"{memory / 1e6:.0f} MB", *map(shown, times)]

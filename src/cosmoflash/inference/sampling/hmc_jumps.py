@@ -38,7 +38,8 @@ _FEW = 20  # parameters in a factor, beyond which jumps alone leave walkers stuc
 _CAUTIOUS_SHARE = 0.2
 _HEAVIEST_OFFER = 10.0
 _SCOUTS, _STRETCH, _SCOUTS_FROM = 3, 1.8, 50  # for each walker; how far out they start; and from which draw on
-_PATIENCE = (2.5, 8)  # by which the first epoch, and a later one, may grow before it is better to tune again
+_PATIENCE = (2.5, 8)  # by which the first epoch, and a later one, may grow in all before it is better to tune again
+_NEARLY = 1.5  # a run that is this near its end just goes on
 _MOST_GROWTH = (1.4, 3)  # between tests, for a costly density and a cheap one; a few draws can overstate the shortfall
 
 
@@ -54,6 +55,7 @@ class _Run:
     longest_log_step: float = 0.3
     thorough: bool = False
     begun: int = 0
+    grown: float = 1.0
     jump_chance: float = 0.0
     sampling_cpu_seconds: float = 0.0
     draws: list[Floats] = field(default_factory=list)
@@ -100,7 +102,7 @@ class _Run:
     def next_epoch(self, planned: int) -> None:
         """Turn the draws so far into warm-up."""
         self.jump_chance = float(np.mean(self.chances[self.begun :]))
-        self.begun, self.planned, self.sampling_cpu_seconds = len(self.draws), planned, 0.0
+        self.begun, self.planned, self.grown, self.sampling_cpu_seconds = len(self.draws), planned, 1.0, 0.0
         self.root = whitening_of(self.recent(self.draws), self.recent(self.gradients), self.root)
 
 
@@ -204,8 +206,10 @@ def sample_with_jumps(
         u = np.array(run.draws[kept:]).swapaxes(0, 1)
         x = density.space.flattened(density.space.constrain(NUMPY, u, modes.softness)[0])
         growth = 1.0 if settings.draws else shortfall(x, x.reshape(settings.chains, -1, density.size), settings.min_ess)
-        diverging = np.nanmean(run.divergences[kept:]) > MOST_DIVERGENT * len(starts)
-        stuck = growth >= _PATIENCE[run.begun > warmup] * max(1, settings.min_ess / 1000)
+        diverging = bool(np.nanmean(run.divergences[kept:]) > MOST_DIVERGENT * len(starts))
+        stuck = growth > _NEARLY and growth * run.grown >= _PATIENCE[run.begun > warmup] * max(
+            1, settings.min_ess / 1000
+        )
         if diverging := diverging and not settings.draws and not settings.acceptance:
             run.log_step = run.longest_log_step = run.log_step - 0.8
             growth = np.inf
@@ -215,7 +219,8 @@ def sample_with_jumps(
             run.thorough |= stuck
             run.next_epoch(int(run.planned * (1.5 if stuck else 1)))
         else:
-            run.planned = int(run.planned * np.clip(1.15 * growth, 1.3, _MOST_GROWTH[first > _FIRST_DRAWS[0]]))
+            factor = float(np.clip(1.15 * growth, 1.3, _MOST_GROWTH[first > _FIRST_DRAWS[0]]))
+            run.planned, run.grown = int(run.planned * factor), run.grown * factor
     checkpoint.save("hmc-jumps", lambda: vars(run), now=True)
     facts = {"divergences": int(np.nansum(run.divergences[kept:])), "sampling_cpu_seconds": run.sampling_cpu_seconds}
     facts["trajectories"] = len(starts) * int(np.isfinite(run.divergences[kept:]).sum())

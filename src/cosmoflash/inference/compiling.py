@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
+from threadpoolctl import threadpool_limits
 
 from cosmoflash.core.caches import cache_folder
 from cosmoflash.core.portable import Array, Floats
@@ -59,6 +60,13 @@ def keep_compiled_code() -> Iterator[None]:
             yield
     finally:
         _configure(theirs)
+
+
+@contextmanager
+def on_batches() -> Iterator[None]:
+    """Keep compiled code, and hold BLAS to one thread. Its idle ones spin, which halves the speed of the batches."""
+    with keep_compiled_code(), threadpool_limits(1, "blas"):
+        yield
 
 
 @cache

@@ -9,7 +9,7 @@ from scipy.special import logsumexp, softmax
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.portable import NUMPY, Floats
 from cosmoflash.inference.climbing import climb, roots_at
-from cosmoflash.inference.compiling import keep_compiled_code
+from cosmoflash.inference.compiling import on_batches
 from cosmoflash.inference.density import Density, Slopes
 from cosmoflash.inference.priors import UNIT_SPREAD
 
@@ -107,7 +107,7 @@ def _sharpened(density: Density, modes: Modes) -> Modes:
     return _merged(slopes, _none(density.size, softness), *summits[:2])[0]
 
 
-@keep_compiled_code()
+@on_batches()
 def search(density: Density, seed: int = 0, *, quick: bool = False) -> Modes:
     """Climb from waves of points all over the prior, until one wave adds little to what the others found.
 

@@ -10,7 +10,7 @@ import numpy as np
 from cosmoflash.core.errors import InputError
 from cosmoflash.core.files import PathLike
 from cosmoflash.core.portable import NUMPY, Floats
-from cosmoflash.inference.compiling import keep_compiled_code
+from cosmoflash.inference.compiling import on_batches
 from cosmoflash.inference.density import Density
 from cosmoflash.inference.modes import Modes, misweighted, search
 from cosmoflash.inference.optimise import best_fit, modes_of
@@ -119,7 +119,7 @@ def _evidence(posterior: Posterior, modes: Modes, drawn: Sampled, seed: int) -> 
     return {"log_evidence": value - mass, "log_evidence_error": float(np.hypot(error, mass_error))}
 
 
-@keep_compiled_code()
+@on_batches()
 def sample(
     posterior: Posterior,
     *,

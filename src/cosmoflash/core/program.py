@@ -1,6 +1,7 @@
 """A forward pass with its constants and its limits, and the two ways to run it without JAX."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ Forward = Callable[[Namespace, Any, Array], tuple[Array, Array]]
 COMPILED: set[Forward] = set()
 """The forward passes that this process has already paid to compile or to load."""
 _ROWS_FOR_A_THREAD = 128
-_FIRST_SCRATCH = 2**13
+_FIRST_SCRATCH, _MOST_KEPT = 2**13, 2**16  # numbers
 
 
 def _for_numpy(record: Any) -> Any:
@@ -88,6 +89,7 @@ class Compiled:
         self._program, self._inputs = program, inputs
         self._entry: Any = None
         self._scratch = _FIRST_SCRATCH
+        self._spare: deque[Floats] = deque()
 
     @cached_property
     def _bounds(self) -> Any:
@@ -113,11 +115,18 @@ class Compiled:
     def run(self, packed: bytes, results: Floats) -> int:
         """Fill a contiguous matrix from packed points, and return the first refused one, or their number."""
         while True:
-            scratch = np.empty(self._scratch)
             try:
-                return self._entry(packed, results, scratch)
+                scratch = self._spare.pop()  # which no other thread can then have
+            except IndexError:
+                scratch = np.empty(self._scratch)
+            try:
+                accepted: int = self._entry(packed, results, scratch)
             except MemoryError:
-                self._scratch = 2 * len(scratch)
+                self._scratch = max(self._scratch, 2 * len(scratch))
+                continue
+            if len(scratch) <= _MOST_KEPT:
+                self._spare.append(scratch)
+            return accepted
 
     def fill(self, thetas: Floats, results: Floats) -> int:
         """Return `run` of some rows, on as many threads as they are worth."""

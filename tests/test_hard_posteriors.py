@@ -17,9 +17,11 @@ def assert_right(shape, chains):
     assert not chains.problems and mean < 0.15 and width < 0.1 and log_evidence < 0.1
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_the_default_gives_the_moments_and_the_evidence_of_a_grid(shape):
-    chains = sample(posterior_of(shape), evidence=True)
+@pytest.mark.parametrize(
+    ("shape", "seed"), [*((shape, 0) for shape in SHAPES), *(("a banana", seed) for seed in range(1, 5))]
+)
+def test_the_default_gives_the_moments_and_the_evidence_of_a_grid(shape, seed):
+    chains = sample(posterior_of(shape), seed=seed, evidence=True)
     assert_right(shape, chains)
     assert chains.facts["method"] == "hmc-jumps"
 

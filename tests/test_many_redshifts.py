@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
-from support import LRG, K, load, points_in
+from support import LRG, PLANCK, K, load, points_in
 
 import cosmoflash as cf
 from cosmoflash.core.portable import NUMPY
@@ -33,20 +33,22 @@ def assert_as_in_short_lists(model, point, z=Z, **options):
 
 
 @pytest.mark.parametrize("model", JOBS)
+def test_at_plancks_cosmology(model):
+    assert_as_in_short_lists(model, LRG if model in ("rsd", "cleft") else PLANCK)
+
+
+@pytest.mark.parametrize("model", ["background", "matter"])
 def test_anywhere_in_the_box(model):
     @settings(max_examples=15)
-    @given(points_in("background" if model == "background" else "matter"))
+    @given(points_in(model))
     def check(point):
-        point = (LRG if model in ("rsd", "cleft") else {}) | point
         try:
             rows(model, point, Z[:30]), rows(model, point, Z)
         except cf.InputError:
             assume(False)
         assert_as_in_short_lists(model, point)
 
-    assert_as_in_short_lists(model, LRG if model in ("rsd", "cleft") else {name: LRG[name] for name in list(LRG)[:6]})
-    if model in ("background", "matter"):
-        check()
+    check()
 
 
 def test_each_term_of_the_multipoles():

@@ -123,9 +123,8 @@ def _scouts(run: _Run, density: Density, modes: Modes, columns: list[int], seed:
     across[columns] = np.linalg.inv(np.linalg.cholesky(steepness + 1e-6 * np.diag(np.diag(steepness) + 1))).T
     crests = climb(partial(density.slopes, softness=modes.softness), starts, across, 0.05, most_steps=12)
     points = crests.position + rng.normal(size=(len(starts), len(columns))) @ across.T
-    near = crests.value > np.median(density.values(draws[-len(run.position) :], modes.softness)) - _STRETCH**2 * (
-        density.size / 2 + 3
-    )
+    typical = np.median(density.values(draws[-len(run.position) :], modes.softness))
+    near = crests.value > typical - _STRETCH**2 * (density.size / 2 + 3)
     return points.reshape(len(run.position), _SCOUTS, -1), 1.0 * near.reshape(-1, _SCOUTS)
 
 
@@ -206,11 +205,11 @@ def sample_with_jumps(
         u = np.array(run.draws[kept:]).swapaxes(0, 1)
         x = density.space.flattened(density.space.constrain(NUMPY, u, modes.softness)[0])
         growth = 1.0 if settings.draws else shortfall(x, x.reshape(settings.chains, -1, density.size), settings.min_ess)
-        diverging = bool(np.nanmean(run.divergences[kept:]) > MOST_DIVERGENT * len(starts))
-        stuck = growth > _NEARLY and growth * run.grown >= _PATIENCE[run.begun > warmup] * max(
-            1, settings.min_ess / 1000
-        )
-        if diverging := diverging and not settings.draws and not settings.acceptance:
+        may_shorten = not (settings.draws or settings.acceptance)
+        diverging = may_shorten and np.nanmean(run.divergences[kept:]) > MOST_DIVERGENT * len(starts)
+        patience = _PATIENCE[run.begun > warmup] * max(1, settings.min_ess / 1000)
+        stuck = growth > _NEARLY and growth * run.grown >= patience
+        if diverging:
             run.log_step = run.longest_log_step = run.log_step - 0.8
             growth = np.inf
         if growth <= 1 or len(run.draws) + run.planned * min(growth - 1, 1) > most:

@@ -111,8 +111,8 @@ def first_modes(modes: Modes, count: int) -> Any:
     return np.searchsorted(np.cumsum(softmax(modes.log_mass / 2))[:-1], (np.arange(count) + 0.5) / count)
 
 
-def _scouts(run: _Run, density: Density, modes: Modes, columns: list[int], seed: int) -> tuple[Floats, Floats]:
-    """Return points far out on the ridges that some ``columns`` follow, and their weights, as `_Run.lessons` does.
+def _scouts(run: _Run, density: Density, modes: Modes, seed: int, columns: list[int]) -> Floats:
+    """Return points far out on the ridges that some ``columns`` follow.
 
     A polynomial that is fitted to the draws misses the ridge where they end, so jumps alone extend them only slowly.
     """
@@ -124,18 +124,15 @@ def _scouts(run: _Run, density: Density, modes: Modes, columns: list[int], seed:
     crests = climb(partial(density.slopes, softness=modes.softness), starts, across, 0.05, most_steps=12)
     points = crests.position + rng.normal(size=(len(starts), len(columns))) @ across.T
     typical = np.median(density.values(draws[-len(run.position) :], modes.softness))
-    near = crests.value > typical - _STRETCH**2 * (density.size / 2 + 3)
-    return points.reshape(len(run.position), _SCOUTS, -1), 1.0 * near.reshape(-1, _SCOUTS)
+    return np.asarray(points[crests.value > typical - _STRETCH**2 * (density.size / 2 + 3)])
 
 
 def _proposal(run: _Run, density: Density, modes: Modes, seed: int) -> Proposal:
     """Return the proposal of this epoch."""
-    lessons = run.lessons() if run.begun else ()
-    proposal = Proposal.around(modes, density, seed, *lessons)
-    if run.begun < _SCOUTS_FROM or not proposal.on_ridges:
-        return proposal
-    further = _scouts(run, density, modes, proposal.on_ridges, seed)
-    return Proposal.around(modes, density, seed, *(np.hstack(both) for both in zip(lessons, further, strict=True)))
+    if not run.begun:
+        return Proposal.around(modes, density, seed)
+    scouts = partial(_scouts, run, density, modes, seed) if run.begun >= _SCOUTS_FROM else None
+    return Proposal.around(modes, density, seed, *run.lessons(), scouts)
 
 
 def _glide(run: _Run, walkers: Walkers, rng: np.random.Generator, acceptance: float | None) -> None:

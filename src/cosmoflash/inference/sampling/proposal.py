@@ -1,7 +1,7 @@
 """A normalised density that is close to a posterior, to propose jumps from and to bridge to the evidence."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
@@ -109,6 +109,29 @@ def _shears(rows: Rows, bends: Bends, given: int) -> list[Shear]:
     return shears[:curved]  # any other linear one is a correlation, which the mixture has
 
 
+def _all_shears(
+    rows: Rows,
+    bends: Bends,
+    layout: Sequence[tuple[NDArray[np.intp], int]],
+    scouts: Callable[[list[int]], Floats] | None,
+) -> list[list[Shear]]:
+    """Return each factor's shears. Where one is curved, they are fitted again with the ``scouts``."""
+
+    def of(place: int, rows: Rows) -> list[Shear]:
+        columns, given = layout[place]
+        return _shears(rows._replace(x=rows.x[:, columns]), bends.of(columns), given)
+
+    shears = [of(place, rows) for place in range(len(layout))]
+    curved = [place for place, own in enumerate(shears) if any(shear.degree > 1 for shear in own)]
+    if scouts and curved:
+        far = scouts([layout[place][0][shear.column] for place in curved for shear in shears[place]])
+        further = far, np.ones(len(far)), np.arange(len(far)) % 4 == 1, np.zeros(len(far), int)
+        rows = Rows._make(map(np.concatenate, zip(rows, further, strict=True)))
+        for place in curved:
+            shears[place] = of(place, rows)
+    return shears
+
+
 def _straightened(x: Floats, bends: Bends, shears: Sequence[Shear]) -> Floats:
     straight, shares = x.copy(), bends.share(NUMPY, x)[0] if shears else x
     for shear in shears:
@@ -182,33 +205,32 @@ class Proposal(NamedTuple):
         seed: int,
         draws: Floats | None = None,
         weights: Any = 1.0,
+        scouts: Callable[[list[int]], Floats] | None = None,
     ) -> Proposal:
-        """Return the proposal of the modes alone, or of weighted draws with the shape ``(walkers, draws, size)``."""
+        """Return the proposal of the modes alone, or of weighted draws with the shape ``(walkers, draws, size)``.
+
+        ``scouts`` gives points far out on the ridges that some parameters follow. They teach only the shears.
+        """
         size, rng = modes.centres.shape[1], np.random.default_rng([seed, 3])
         shared = np.flatnonzero(~np.any([np.zeros(size, bool), *density.groups], axis=0))
         layout = [(shared, 0)] * bool(len(shared))
         layout += [(np.append(shared, np.flatnonzero(group)), len(shared)) for group in density.groups]
+        bends, shears = Bends(modes.softness, density.space.bounded), [list[Shear]() for _ in layout]
         if draws is not None:
             weight, held = np.broadcast_arrays(weights, (np.arange(len(draws)) % 4 == 1)[:, None], draws[..., 0])[:2]
             used = rng.permutation(np.flatnonzero(weight > 0.05))[:_MOST_ROWS]
             u = draws.reshape(-1, size)[used]
             rows = Rows(u, weight.ravel()[used], held.ravel()[used], modes.distances(u).argmin(axis=0))
+            shears = _all_shears(rows, bends, layout, scouts)
         factors = []
-        for columns, given in layout:
-            roots, bends, shears = modes.roots[:, columns], Bends(modes.softness, density.space.bounded).of(columns), []
+        for (columns, given), own in zip(layout, shears, strict=True):
+            roots = modes.roots[:, columns]
             covariances = roots @ roots.swapaxes(1, 2)
             learned = at_modes = Mixture(softmax(modes.log_mass / 2), modes.centres[:, columns], covariances, given)
             if draws is not None:
-                shears = _shears(rows._replace(x=u[:, columns]), bends, given)
-                learned = fitted(rows._replace(x=_straightened(u[:, columns], bends, shears)), given, rng)
-            factors.append(Factor(columns, bends, shears, _with_tails(learned, shears), at_modes))
+                learned = fitted(rows._replace(x=_straightened(u[:, columns], bends.of(columns), own)), given, rng)
+            factors.append(Factor(columns, bends.of(columns), own, _with_tails(learned, own), at_modes))
         return cls(factors, size)
-
-    @property
-    def on_ridges(self) -> list[int]:
-        """The parameters that follow the others, in each factor that has a curved ridge."""
-        curved = [factor for factor in self.factors if any(shear.degree > 1 for shear in factor.shears)]
-        return [factor.columns[shear.column] for factor in curved for shear in factor.shears]
 
     def log_density(self, u: Floats) -> Floats:
         """Return the normalised log density of each row."""

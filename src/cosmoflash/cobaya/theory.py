@@ -15,7 +15,8 @@ from cosmoflash.cosmology import camb_settings
 from cosmoflash.cosmology.camb_derived import DERIVED
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.emulators import FEEDBACK_NOTE, Emulators
-from cosmoflash.cosmology.suppliers import Emulated, Request
+from cosmoflash.cosmology.requests import Request
+from cosmoflash.cosmology.suppliers import Emulated
 from cosmoflash.observables.expansion import HUBBLE_LENGTH
 from cosmoflash.observables.multipoles import from_ell_factor
 from cosmoflash.parameters import FEEDBACK, NEUTRINO_COUNT, Reach

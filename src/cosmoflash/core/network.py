@@ -63,6 +63,12 @@ def add(xp: Namespace, x: Array, y: Array) -> Array:
 
 
 @elementwise
+def times(xp: Namespace, x: Array, y: Array) -> Array:
+    """Return the product, in one loop."""
+    return x * y
+
+
+@elementwise
 def _swish(xp: Namespace, x: Array, bias: Array) -> Array:
     x = x + bias
     return 0.5 * x * (1.0 + x / xp.sqrt(1.0 + x * x))

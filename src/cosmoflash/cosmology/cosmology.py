@@ -13,7 +13,8 @@ from cosmoflash.core.numbers import as_real
 from cosmoflash.core.portable import NUMPY
 from cosmoflash.core.prepared import namespace_of
 from cosmoflash.cosmology.emulators import Emulators
-from cosmoflash.cosmology.suppliers import Emulated, Prediction, Supplier
+from cosmoflash.cosmology.requests import Prediction
+from cosmoflash.cosmology.suppliers import Emulated, Supplier
 from cosmoflash.observables.background import GEOMETRY, LATE
 from cosmoflash.observables.inputs import TRACER_NAMES
 from cosmoflash.parameters import ALIASES, BARYON_FRACTION, DEFAULTS, FEEDBACK, STAND_INS, Reach

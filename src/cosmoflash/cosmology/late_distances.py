@@ -11,7 +11,8 @@ from cosmoflash.core.numbers import as_real
 from cosmoflash.core.portable import NUMPY, Array, Namespace
 from cosmoflash.core.prepared import namespace_of
 from cosmoflash.cosmology.cosmology import Cosmology
-from cosmoflash.cosmology.suppliers import Emulated, Prediction
+from cosmoflash.cosmology.requests import Prediction
+from cosmoflash.cosmology.suppliers import Emulated
 from cosmoflash.observables import expansion
 from cosmoflash.observables.background import DISTANCES, distances_at
 from cosmoflash.observables.expansion import BackgroundModel, Densities

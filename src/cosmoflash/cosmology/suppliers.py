@@ -12,41 +12,19 @@ import numpy as np
 
 from cosmoflash.core.emulator import DIRECT_CALLS_ON_NUMPY, RecentOptions
 from cosmoflash.core.errors import InputError
-from cosmoflash.core.portable import Array, Floats
+from cosmoflash.core.portable import NUMPY, Array, Floats
 from cosmoflash.core.prepared import Prepared, namespace_of
 from cosmoflash.cosmology.emulators import Emulators
+from cosmoflash.cosmology.requests import Merged, MergedTracers, Prediction, Request
 from cosmoflash.observables.angular.power import Ranges
 from cosmoflash.observables.projection import Sampled, refuse_tail
+from cosmoflash.observables.tables import monomials
 from cosmoflash.parameters import Reach
 
 if TYPE_CHECKING:
     from cosmoflash.cosmology.cosmology import Cosmology
     from cosmoflash.observables.angular.integrals import LimberIntegrals, Measured
     from cosmoflash.observables.angular.tracers import Tracer
-
-Prediction = Callable[["Cosmology"], Any]
-
-
-class Request(NamedTuple):
-    """One model with its options fixed. ``function`` takes the parameters that can affect results of this ``reach``.
-
-    ``free`` names the nuisance parameter that sets each of some further inputs.
-    """
-
-    model: str
-    reach: Reach
-    function: Callable[[Mapping[str, Any]], Any]
-    free: tuple[tuple[str, str], ...] = ()
-
-    def inputs(self, cosmology: Cosmology) -> dict[str, Any]:
-        """Return what ``function`` takes from a cosmology."""
-        inputs = cosmology.inputs(self.model, self.reach)
-        return inputs | {name: cosmology[nuisance] for name, nuisance in self.free} if self.free else inputs
-
-    def __call__(self, cosmology: Cosmology, tracer: Mapping[str, Any] | None = None) -> Any:
-        """Return the model's result, for a galaxy model with the ``tracer``'s parameters."""
-        inputs = self.inputs(cosmology)
-        return self.function({**inputs, **tracer} if tracer else inputs)
 
 
 class Folded(NamedTuple):
@@ -95,23 +73,10 @@ def window_up_to(lmax: int, window: Floats) -> Floats:
     return np.pad(window, ((0, 0), (0, max(0, lmax + 1 - window.shape[1]))))[:, : lmax + 1].T
 
 
-class _Merged:
-    """Requests that differ only in their z and k, which one call serves. Compilation and gradients cost by the call."""
-
-    def __init__(self, supplier: Supplier, model: str, reach: Reach, options: Mapping[str, Any]) -> None:
-        self._supplier, self._model, self._reach, self._options = supplier, model, reach, options
-        self.axes: dict[str, Floats] = {}
-
-    def add(self, **axes: Any) -> None:
-        self.axes = {name: np.union1d(self.axes.get(name, []), values) for name, values in axes.items()}
-        self.__dict__.pop("request", None)
-
-    @cached_property
-    def request(self) -> Any:
-        return self._supplier.request(self._model, self._reach, **self._options, **self.axes)
-
-    def __call__(self, cosmology: Cosmology) -> Any:
-        return self.request(cosmology)
+def _projected(stacked: Array, k: Floats, sampled: Sampled) -> Array:
+    """Return the projection of each row of multipoles, which are given at more wavenumbers than it needs."""
+    matrix = np.vstack((k[:, None] == sampled.k) @ sampled.matrix.reshape(3, len(sampled.k), -1))
+    return namespace_of(stacked).matmul(stacked.reshape(len(stacked), -1), matrix)
 
 
 class Supplier:
@@ -130,7 +95,7 @@ class Supplier:
     def __init__(self, emulators: Emulators, *, compile_after: int = DIRECT_CALLS_ON_NUMPY) -> None:
         self.emulators, self._compile_after = emulators, compile_after
         self.requests: list[Request] = []
-        self._merged: dict[str, _Merged] = {}
+        self._merged: dict[str, Merged] = {}
         self._recent: dict[str, RecentOptions[Any]] = {}
         self._solvers: dict[Any, Prepared] = {}
 
@@ -172,9 +137,12 @@ class Supplier:
         recent = self._recent.get(key := f"{model}{reach}") or self._recent.setdefault(key, RecentOptions())
         return recent.find(options) or recent.add(options, self.request(model, reach, **options))
 
-    def _merging(self, model: str, reach: Reach, options: Mapping[str, Any], **axes: Any) -> _Merged:
+    def _merging[Kind: Merged](
+        self, kind: type[Kind], model: str, reach: Reach, options: Mapping[str, Any], **axes: Any
+    ) -> Kind:
         self.emulators.use(model, reach)
-        merged = self._merged.setdefault(repr((model, reach, options)), _Merged(self, model, reach, options))
+        merged = self._merged.setdefault(repr((kind, model, reach, options)), kind(self, model, reach, options))
+        assert isinstance(merged, kind)
         merged.add(**axes)
         return merged
 
@@ -201,7 +169,9 @@ class Supplier:
 
     def background(self, z: Any, *, growth: bool = False) -> Prediction:
         """Return the background's outputs at some redshifts."""
-        merged = self._merging("background", Reach.MATTER if growth else Reach.GEOMETRY, {"growth": growth}, z=z)
+        merged = self._merging(
+            Merged, "background", Reach.MATTER if growth else Reach.GEOMETRY, {"growth": growth}, z=z
+        )
 
         def outputs(cosmology: Cosmology) -> Mapping[str, Array]:
             found, places = cosmology.shared(merged), np.searchsorted(merged.axes["z"], z)
@@ -213,15 +183,20 @@ class Supplier:
 
     def multipole_terms(self, model: str, sampled: Sampled, z: float, **options: Any) -> Prediction:
         """Return the projected multipoles of each of a model's terms, shape ``(terms, rows)``."""
-        merged = self._merging(model, Reach.MATTER, options | {"output": "stacked"}, k=sampled.k, z=z)
+        merged = self._merging(Merged, model, Reach.MATTER, options | {"output": "stacked"}, k=sampled.k, z=z)
+        return lambda cosmology: _projected(
+            cosmology.shared(merged)[int(np.searchsorted(merged.axes["z"], z))], merged.axes["k"], sampled
+        )
 
-        def terms(cosmology: Cosmology) -> Array:
-            spread = merged.axes["k"][:, None] == sampled.k
-            stacked = cosmology.shared(merged)[int(np.searchsorted(merged.axes["z"], z))]
-            matrix = np.vstack(spread @ sampled.matrix.reshape(3, len(sampled.k), -1))
-            return namespace_of(stacked).matmul(stacked.reshape(len(stacked), -1), matrix)
+    def multipoles(self, model: str, sampled: Sampled, z: float, bias: Prediction, **options: Any) -> Prediction:
+        """Return `multipole_terms` with the loop terms summed into the first row. ``bias`` gives b1, b2, bs and b3."""
+        terms, loops = self.multipole_terms(model, sampled, z, **options), len(self.emulators[model].loop_terms)
 
-        return terms
+        def rows(cosmology: Cosmology) -> Array:
+            found, (b1, b2, bs, b3) = terms(cosmology), bias(cosmology)
+            return np.vstack([monomials(NUMPY, b1, b2, bs, b3, 0.0)[:loops] @ found[:loops], found[loops:]])
+
+        return rows
 
     def ranges(self, model: str) -> Ranges:
         """Return how far a model's spectra go in k and z."""
@@ -267,11 +242,18 @@ class Emulated(Supplier):
 
     def prepare(self, model: str, **options: Any) -> Prepared:
         """Prepare an emulator."""
-        return self._patient(self.emulators[model].prepare(**options))
+        method = "_with_tracers" if "tracers" in options else "_prepare"
+        return self._patient(self.emulators[model].prepare_with(method, options))
 
     def request(self, model: str, reach: Reach | None = None, /, **options: Any) -> Request:
         """Fix a model's options."""
         return self._kept(super().request(model, reach, **options))
+
+    def multipoles(self, model: str, sampled: Sampled, z: float, bias: Prediction, **options: Any) -> Prediction:
+        """Apply the bias inside the emulator."""
+        merged = self._merging(MergedTracers, model, Reach.MATTER, options, k=sampled.k, z=z)
+        rows = merged.add_tracer(z, bias)
+        return lambda cosmology: _projected(rows(cosmology), merged.axes["k"], sampled)
 
     def windowed(self, windows: Mapping[str, Floats]) -> Folded:
         """Fold the windows into the emulator's last linear step, so that no spectrum is ever formed."""

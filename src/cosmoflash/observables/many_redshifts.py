@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cosmoflash.core.network import times
 from cosmoflash.core.portable import Array, Floats, Namespace, elementwise, jitable
 
 _FEWEST, _PER_E_FOLD, _WIDEST = 16, 20, 2.0  # nodes, and the span in ln(1 + z) beyond which values vary too widely
@@ -50,18 +51,15 @@ def nodes_for(z: Floats, width: int = 0) -> Nodes:
 
 
 @elementwise
-def _square(xp: Namespace, x: Array) -> Array:
-    return x * x
-
-
-@elementwise
 def _matters(xp: Namespace, term: Array, mean_square: Array) -> Array:
     return 1.0 - 1.0 * (term * term <= _NEGLIGIBLE**2 * mean_square)
 
 
 @jitable
 def _converged(xp: Namespace, nodes: Nodes, values: Array) -> Any:
-    return _matters(xp, xp.matmul(nodes.last_terms, values), xp.matmul(nodes.mean, _square(xp, values))).sum() == 0
+    return (
+        _matters(xp, xp.matmul(nodes.last_terms, values), xp.matmul(nodes.mean, times(xp, values, values))).sum() == 0
+    )
 
 
 @jitable

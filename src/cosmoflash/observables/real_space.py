@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cosmoflash.core.network import times
 from cosmoflash.core.parameters import Limit, Parameter
 from cosmoflash.core.portable import Array, Floats, Namespace, elementwise, jitable
 from cosmoflash.core.prepared import Prepared
@@ -108,7 +109,7 @@ def _at_redshift(
     mix, noise = bias_mix(xp, w.tracer, theta)
     ratios, base, amplitude = sample(xp, w.tracer, theta, parts, r_drag, z, w.k, w.separate if len(w.separate) else mix)
     if len(w.separate):
-        return tables.product(xp, ratios, xp.outer(w.units, base), 1.0).ravel(), amplitude
+        return times(xp, ratios, xp.outer(w.units, base)).ravel(), amplitude
     gg = with_counterterm(xp, ratios[0], ratios[3], base, w.k, noise)
     gm = with_counterterm(xp, ratios[1], ratios[4], base, w.k, 0.0)
     return xp.concatenate((gg, gm, with_counterterm(xp, ratios[2], ratios[2], base, 0.0, 0.0))), amplitude

@@ -1,11 +1,12 @@
 """Redshift-space multipoles of the Lagrangian model (Chen, Vlah, Castorina & White 2021, arXiv:2012.04636)."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cosmoflash.core.network import add
+from cosmoflash.core.network import add, times
 from cosmoflash.core.parameters import Parameter
 from cosmoflash.core.portable import Array, Floats, Namespace, elementwise, jitable
 from cosmoflash.core.prepared import Prepared
@@ -30,6 +31,11 @@ B1, ALPHA0, SN0 = (AFTER_COSMOLOGY + RSD_BIAS.index(name) for name in ("b1", "al
 APAR, APERP, F, F_GIVEN = (AFTER_COSMOLOGY + len(RSD_BIAS) + place for place in range(4))
 
 
+def tracer_names(epoch: int, place: int) -> list[str]:
+    """Return the further slots of one of the tracers at a redshift. They come between `F` and its flag."""
+    return [f"{name} of tracer {place} at redshift {epoch}" for name in RSD_BIAS[:4]]
+
+
 class Weights(NamedTuple):
     """The tables, and what to make of them.
 
@@ -41,8 +47,15 @@ class Weights(NamedTuple):
         The coefficients of each power of µ² in the weights of the tables' five angles, repeated for each wanted angle.
     offsets
         Where each angle's spline starts, once they are laid end to end.
+    tracers, further
+        How many sums of the tables with a bias to make; and the number of further slots that hold those biases, or 0
+        for the usual ones. With further slots, each epoch ends in a row of the identity that picks its own.
     separate
-        Rows of the identity, to keep the tables apart; or only its last row, to sum them with the bias.
+        Rows of the identity, for the tables that are wanted alone. Zel'dovich's is the last, if it is needed.
+    loops
+        How many of all those rows are results.
+    summed
+        Whether the linear terms are added to the one result; or else, with ``templates``, they follow the others.
     stochastic
         1, or 0 to leave out the terms that vanish in a correlation function.
     linear_counterterms
@@ -56,7 +69,11 @@ class Weights(NamedTuple):
     interpolate: Floats
     units: Floats
     offsets: Floats
+    tracers: int
+    further: int
     separate: Floats
+    loops: int
+    summed: bool
     templates: bool
     stochastic: float
     linear_counterterms: bool
@@ -77,13 +94,23 @@ def _lagrange(xp: Namespace, mu2: Array, c0: Array, c1: Array, c2: Array, c3: Ar
 
 @jitable
 def _templates(xp: Namespace, shape: Array, k: Array, mu2: Array, noise: Array) -> Array:
-    k2 = tables.product(xp, k, k, 1.0)
-    along, counter = tables.product(xp, k2, mu2, 1.0), tables.product(xp, k2, shape, 1.0)
-    mu4 = tables.product(xp, counter, mu2, mu2)
-    counters = counter, tables.product(xp, counter, mu2, 1.0), mu4, tables.product(xp, mu4, mu2, 1.0)
-    flat = add(xp, tables.product(xp, k, 0.0, 0.0), noise)
-    shot = flat, tables.product(xp, along, noise, 1.0), tables.product(xp, along, noise, along)
-    return xp.concatenate((*counters, *shot))
+    alpha0, along = times(xp, times(xp, k, k), shape), times(xp, times(xp, k, k), mu2)
+    alpha2, sn0 = times(xp, alpha0, mu2), add(xp, times(xp, k, 0.0), noise)
+    alpha4, sn2 = times(xp, alpha2, mu2), times(xp, along, noise)
+    return xp.concatenate((alpha0, alpha2, alpha4, times(xp, alpha4, mu2), sn0, sn2, times(xp, sn2, along)))
+
+
+@jitable
+def _mix(xp: Namespace, w: Weights, theta: Array, epoch: Array) -> Array:
+    """Return the weights of the tables in each row."""
+    bias, rows = theta[B1 : B1 + 4], w.separate.ravel()
+    if w.further:
+        bias = xp.matmul(
+            epoch[3:].reshape((1, -1)), theta[F_GIVEN : F_GIVEN + w.further].reshape((len(epoch) - 3, -1))
+        )[0]
+    for at in range(4 * w.tracers - 4, -1, -4):
+        rows = xp.concatenate((tables.monomials(xp, bias[at], bias[at + 1], bias[at + 2], bias[at + 3], 0.0), rows))
+    return rows.reshape((-1, w.separate.shape[1]))
 
 
 @jitable
@@ -93,15 +120,12 @@ def _in_frame(
     """Return all that is smooth in z: σ8,cb, f, apar, aperp and then the linear curve; and the mixed tables."""
     power, where = w.tables.power, w.where
     x, curve, growth = tables.linear_state(xp, power, theta, parts, epoch[0])
-    f = growth[expansion.GROWTH_RATE] + theta[F_GIVEN] * (theta[F] - growth[expansion.GROWTH_RATE])
+    f = growth[expansion.GROWTH_RATE] + theta[F_GIVEN + w.further] * (theta[F] - growth[expansion.GROWTH_RATE])
     apar, aperp = theta[APAR], theta[APERP]
     if where.distorted:
         along, across = distortion.dilations(xp, power.cosmos, theta, parts, epoch)
         apar, aperp = apar * along, aperp * across
-    mix = w.separate
-    if len(mix) == 1:
-        bias = tables.monomials(xp, theta[B1], theta[B1 + 1], theta[B1 + 2], theta[B1 + 3], 0.0)
-        mix = xp.concatenate((bias, mix[0])).reshape((2, -1))
+    mix = _mix(xp, w, theta, epoch)
     framed = tables.mixed(xp, w.tables, tables.features(xp, w.tables, x, curve, r_drag, f), mix)
     return xp.concatenate((xp.array((growth[expansion.SIGMA8_CB], f, apar, aperp)), curve[0])), framed.ravel()
 
@@ -110,7 +134,7 @@ def _in_frame(
 def _observed(
     xp: Namespace, w: Weights, theta: Array, r_drag: Array, state: Array, framed: Array
 ) -> tuple[Array, Array]:
-    power, where, c, count = w.tables.power, w.where, w.interpolate, max(len(w.separate), 2)
+    power, where, c, count = w.tables.power, w.where, w.interpolate, w.tracers + len(w.separate)
     f, apar, aperp, curve = state[1], state[2], state[3], state[4:].reshape((1, -1))
     k, mu2, reach = distortion.true_coordinates(xp, where, apar, aperp)
     angles = _lagrange(xp, xp.outer(mu2, w.units[: c.shape[2]]), c[0], c[1], c[2], c[3], c[4])
@@ -120,19 +144,16 @@ def _observed(
     volume = 1.0 / (apar * aperp * aperp)
     linear = matter.sample(xp, power.frame, curve, k, r_drag)
     each_mu2 = xp.outer(mu2, where.ones).ravel()
+    observed = times(xp, linear, volume)
     if w.linear_counterterms:
-        shape = tables.product(
-            xp, resummed(xp, w.resummation, power, curve, r_drag, linear, k, each_mu2, f), 1.0, volume
-        )
+        shape = times(xp, resummed(xp, w.resummation, power, curve, r_drag, linear, k, each_mu2, f), volume)
     else:
-        shape = tables.product(xp, ratios[-1], linear, volume)
-    noise = w.stochastic * volume
-    if count == 2:
+        shape = times(xp, ratios[-1], observed)
+    noise, rows = w.stochastic * volume, times(xp, ratios[: w.loops], xp.outer(w.units[: w.loops], observed)).ravel()
+    if w.summed:
         alpha = theta[ALPHA0], theta[ALPHA0 + 1], theta[ALPHA0 + 2], theta[ALPHA0 + 3]
         shot = noise * theta[SN0], noise * theta[SN0 + 1], noise * theta[SN0 + 2]
-        rows = _total(xp, tables.product(xp, ratios[0], linear, volume), shape, k, each_mu2, alpha, shot)
-    else:
-        rows = tables.product(xp, ratios[:-1], xp.outer(w.units, linear), volume).ravel()
+        rows = _total(xp, rows, shape, k, each_mu2, alpha, shot)
     if w.templates:
         rows = xp.concatenate((rows, _templates(xp, shape, k, each_mu2, noise)))
     return distortion.project(xp, where, rows), xp.concatenate((state[:1], reach))
@@ -203,37 +224,65 @@ class RSD(InK):
         ``counterterms="linear"`` makes them k²µ²ⁿ times the linear spectrum with damped peaks, as in Eulerian theory.
         """
         options.choice("output", output, ("total", "terms", "stacked"))
-        options.choice("stochastic", stochastic, (True, False))
-        options.choice("counterterms", counterterms, ("zeldovich", "linear") if self.linear_terms else ("zeldovich",))
         k, z = options.grid(k, z, self.k_range, self.z_range)
-        loops, nodes = tables.read_tables(self), np.square(self.attributes["mu"])
-        span = loops.head.basis.values.shape[1] // len(nodes)
-        separate = np.eye(len(LOOP_TERMS) + 1)[[*range(len(self.loop_terms) * (output != "total")), -1]]
-        few = nodes_for(z, len(separate) * span * len(nodes))
-        epochs = distortion.fiducial_epochs(self.background, fiducial, few.z) if len(few.z) else np.empty((0, 3))
-        weights = Weights(
-            loops,
-            distortion.geometry(self, k, z, fiducial, ANGLES),
-            few._replace(z=epochs),
-            np.arange(z.size),
-            np.repeat(np.linalg.inv(np.vander(nodes, increasing=True))[:, None], ANGLES, axis=1),
-            np.ones(len(self.loop_terms)),
-            np.repeat(span * np.arange(ANGLES, dtype=float), k.size),
-            separate,
-            output != "total" and bool(self.linear_terms),
-            float(stochastic),
-            counterterms == "linear",
-            resummation_of(loops.power.frame, loops.power.heads[0].basis.values.shape[-1]),
-        )
-        limits = (
-            *self.history_limits,
-            *(AMPLITUDE, *distortion.reach_limits(*self.attributes["table_k_range"])) * z.size,
-        )
-        program = Program(forward, weights, limits)
         names = (*self.loop_terms, *self.linear_terms)
+        program = self._program(k, z, fiducial, counterterms, stochastic=stochastic, summed=output == "total")
         if output == "terms":
             return Prepared(
                 self.signature, program, matter.named(names, matter.shaper(z, len(names), 3, *k.shape), -2 - k.ndim)
             )
         shape = matter.shaper(z, *[len(names)] * (output == "stacked"), 3, *k.shape)
         return Prepared(self.signature, program, shape)
+
+    def _with_tracers(
+        self, *, k: Any, z: Any, fiducial: Any, tracers: int, counterterms: str = "zeldovich"
+    ) -> Prepared:
+        """Give at each redshift a row for each tracer, whose bias has its `tracer_names`, and then the linear terms."""
+        k, z = options.grid(k, z, self.k_range, self.z_range)
+        names = [name for epoch in range(z.size) for place in range(tracers) for name in tracer_names(epoch, place)]
+        slots = (*self.signature.slots, *(Parameter(name, default=0.0) for name in names))
+        shape = matter.shaper(z, tracers + len(self.linear_terms), 3, *k.shape)
+        program = self._program(k, z, fiducial, counterterms, tracers=tracers)
+        return Prepared(replace(self.signature, slots=slots), program, shape)
+
+    def _program(
+        self,
+        k: Floats,
+        z: Floats,
+        fiducial: Any,
+        counterterms: str,
+        *,
+        stochastic: bool = True,
+        summed: bool = False,
+        tracers: int = 0,
+    ) -> Program:
+        """Return the program of the total, or of some tracers with further slots, or else of every term."""
+        options.choice("stochastic", stochastic, (True, False))
+        options.choice("counterterms", counterterms, ("zeldovich", "linear") if self.linear_terms else ("zeldovich",))
+        loops, nodes = tables.read_tables(self), np.square(self.attributes["mu"])
+        span, mixed = loops.head.basis.values.shape[1] // len(nodes), tracers + summed
+        apart, zeldovich = len(self.loop_terms) * (not mixed), bool(self.linear_terms) and counterterms == "zeldovich"
+        separate = np.eye(len(LOOP_TERMS) + 1)[[*range(apart), *[-1] * zeldovich]]
+        where = distortion.geometry(self, k, z, fiducial, ANGLES)
+        few = nodes_for(np.empty(0) if tracers else z, (mixed + len(separate)) * span * len(nodes))
+        epochs = distortion.fiducial_epochs(self.background, fiducial, few.z) if len(few.z) else np.empty((0, 3))
+        weights = Weights(
+            tables=loops,
+            where=where._replace(epochs=np.c_[where.epochs, np.eye(z.size)]) if tracers else where,
+            nodes=few._replace(z=epochs),
+            places=np.arange(z.size),
+            interpolate=np.repeat(np.linalg.inv(np.vander(nodes, increasing=True))[:, None], ANGLES, axis=1),
+            units=np.ones(len(LOOP_TERMS) + tracers),
+            offsets=np.repeat(span * np.arange(ANGLES, dtype=float), k.size),
+            tracers=mixed,
+            further=4 * tracers * z.size,
+            separate=separate,
+            loops=mixed + apart,
+            summed=summed,
+            templates=not summed and bool(self.linear_terms),
+            stochastic=float(stochastic),
+            linear_counterterms=counterterms == "linear",
+            resummation=resummation_of(loops.power.frame, loops.power.heads[0].basis.values.shape[-1]),
+        )
+        at_each = AMPLITUDE, *distortion.reach_limits(*self.attributes["table_k_range"])
+        return Program(forward, weights, (*self.history_limits, *at_each * z.size))

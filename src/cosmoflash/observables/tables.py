@@ -77,12 +77,6 @@ def features(xp: Namespace, tables: Tables, x: Array, curve: Array, r_drag: Arra
 
 
 @elementwise
-def product(xp: Namespace, table: Array, linear: Array, scale: Array) -> Array:
-    """Return a spectrum, given its ratio to the linear one."""
-    return table * linear * scale
-
-
-@elementwise
 def _scaled(xp: Namespace, learned: Array, scale: Array, tree: Array) -> Array:
     return learned * scale + tree
 

@@ -14,7 +14,8 @@ from cosmoflash.core.result import Partial
 from cosmoflash.core.spline import lagrange_band
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.emulators import Emulators
-from cosmoflash.cosmology.suppliers import Folded, Prediction, Supplier, highest_needed, reach_of_request, window_up_to
+from cosmoflash.cosmology.requests import Prediction
+from cosmoflash.cosmology.suppliers import Folded, Supplier, highest_needed, reach_of_request, window_up_to
 from cosmoflash.inference.learning.whole_runs import AXES, INPUTS, NUMBERS, Outputs, further_numbers
 from cosmoflash.observables import options
 from cosmoflash.observables.angular.power import Ranges

@@ -21,7 +21,8 @@ from cosmoflash.core.prepared import namespace_of
 from cosmoflash.cosmology.cosmology import Cosmology
 from cosmoflash.cosmology.emulators import Emulators
 from cosmoflash.cosmology.late_distances import LateDistances
-from cosmoflash.cosmology.suppliers import Emulated, FixedSpectra, Prediction, Supplier
+from cosmoflash.cosmology.requests import Prediction
+from cosmoflash.cosmology.suppliers import Emulated, FixedSpectra, Supplier
 from cosmoflash.inference.priors import Prior
 from cosmoflash.readers.documents import Section
 from cosmoflash.readers.folder import data_folder, data_sets

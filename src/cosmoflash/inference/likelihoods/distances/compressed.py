@@ -9,7 +9,8 @@ from cosmoflash.core.errors import InputError, MissingParameterError
 from cosmoflash.core.portable import NUMPY, Array, Floats
 from cosmoflash.core.tracing import JAX
 from cosmoflash.cosmology.cosmology import Cosmology
-from cosmoflash.cosmology.suppliers import Prediction, Supplier
+from cosmoflash.cosmology.requests import Prediction
+from cosmoflash.cosmology.suppliers import Supplier
 from cosmoflash.observables.distortion import named_fiducial
 from cosmoflash.observables.expansion import HUBBLE_LENGTH
 

@@ -20,7 +20,6 @@ from cosmoflash.observables.distortion import named_fiducial
 from cosmoflash.observables.inputs import DISTORTIONS, RECON_BIAS, RSD_BIAS
 from cosmoflash.observables.projection import ELLS, Projection
 from cosmoflash.observables.rsd import LINEAR_TERMS
-from cosmoflash.observables.tables import monomials
 from cosmoflash.readers.arrays import describe, read_array, read_columns, read_named, require_finite, require_kept_rows
 from cosmoflash.readers.documents import Section
 
@@ -241,25 +240,32 @@ class Sample(Section):
         sampled = self._projection(x, keep).sampled(emulator.k_range, distorted=distorted)
         options: dict[str, Any] = {"counterterms": "linear"} if self.basis == "desi" and self.model == "rsd" else {}
         options["free"] = tuple((name, name + suffix) for name in self._distortions)
-        terms, loops = (
-            supplier.multipole_terms(self.model, sampled, self.z, fiducial=self.fiducial, **options),
-            len(emulator.loop_terms),
-        )
+        names = [*DEFAULT_PRIORS["recon" if self.model == "recon" else self.basis], *self._distortions]
         convert = self._basis(supplier)
+
+        def converted(cosmology: Cosmology) -> tuple[Sequence[Array], Array]:
+            return convert(
+                cosmology, {name: cosmology[name + suffix] for name in names if not name.startswith(_LINEAR)}
+            )
+
+        terms = supplier.multipoles(
+            self.model,
+            sampled,
+            self.z,
+            lambda cosmology: cosmology.shared(converted)[0],
+            fiducial=self.fiducial,
+            **options,
+        )
         ell_of, x_of = np.repeat(self.ells, len(x)), np.tile(x, len(self.ells))
         broadband = [
             (ell_of[keep.ravel()] == ell) * x_of[keep.ravel()] ** float(power)
             for ell, power in self._broadband().values()
         ]
-        names = [*DEFAULT_PRIORS["recon" if self.model == "recon" else self.basis], *self._distortions]
         # The stochastic terms vanish in a correlation function.
         present = np.array([self.space == "k" or not name.startswith("sn") for name in emulator.linear_terms])
 
         def model(cosmology: Cosmology) -> Array:
-            (b1, b2, bs, b3), weights = convert(
-                cosmology, {name: cosmology[name + suffix] for name in names if not name.startswith(_LINEAR)}
-            )
-            mix = block_diag(monomials(JAX, b1, b2, bs, b3, 0.0)[None, :loops], weights * present)
+            mix = block_diag(np.eye(1), cosmology.shared(converted)[1] * present)
             return jnp.vstack([JAX.matmul(mix, terms(cosmology)), *broadband])
 
         inputs = [name + suffix for name in names if not name.startswith(_LINEAR)]

@@ -36,6 +36,7 @@ _SHORT, _MEDIUM, _LONG, _MOST_JUMPS = 3, 8, 40, 12
 _GOOD_JUMPS, _DRAWS_FOR_A_GLIDE = 0.1, 3
 _FEW = 20  # parameters in a factor, beyond which jumps alone leave walkers stuck in the tails
 _CAUTIOUS_SHARE = 0.2
+_STROLLS, _TINY_STEP = 5, 0.2  # on a curved ridge, trajectories with a shorter step than this get nowhere
 _HEAVIEST_OFFER = 10.0
 _SCOUTS, _STRETCH, _SCOUTS_FROM = 3, 1.8, 50  # for each walker; how far out they start; and from which draw on
 _PATIENCE = (2.5, 8)  # by which the first epoch, and a later one, may grow in all before it is better to tune again
@@ -161,6 +162,9 @@ def _advance(
         run.divergences.append(np.nan)
     else:
         _glide(run, walkers, rng, acceptance)
+    if proposal.spread is not None and run.begun >= _SCOUTS_FROM and np.exp(run.log_step) < _TINY_STEP:
+        for _ in range(_STROLLS):
+            walkers.stroll(proposal, rng)
     jumped = walkers.jump(proposal, min(int(np.ceil(0.8 / run.jump_chance)), _MOST_JUMPS) if run.jumping else 2, rng)
     walkers.jump_in_groups(proposal, rng)
     run.position, run.value = walkers.position.copy(), walkers.value.copy()

@@ -139,6 +139,15 @@ def _straightened(x: Floats, bends: Bends, shears: Sequence[Shear]) -> Floats:
     return straight
 
 
+def _curved(straight: Floats, bends: Bends, shears: Sequence[Shear]) -> Floats:
+    """Invert `_straightened`."""
+    x, shares = straight.copy(), bends.share(NUMPY, straight)[0] if shears else straight
+    for shear in reversed(shears):
+        x[:, shear.column] += shear(shares)
+        shares[:, shear.column] = shear.bend.share(NUMPY, x[:, shear.column])[0]
+    return x
+
+
 class Factor(NamedTuple):
     """The density of some ``columns`` of the parameters, given the first few of those.
 
@@ -166,10 +175,7 @@ class Factor(NamedTuple):
         """Return rows in which this factor's own parameters are drawn again."""
         u, x, given = u.copy(), u[:, self.columns], self.learned.given
         x[:, given:] = self.learned.redrawn(x, rng)
-        shares = self.bends.share(NUMPY, x)[0] if self.shears else x
-        for shear in reversed(self.shears):
-            x[:, shear.column] += shear(shares)
-            shares[:, shear.column] = shear.bend.share(NUMPY, x[:, shear.column])[0]
+        x = _curved(x, self.bends, self.shears)
         if (plain := rng.random(len(x)) < _MODES_SHARE).any():
             x[plain, given:] = self.at_modes.redrawn(x[plain], rng)
         u[:, self.columns] = x
@@ -192,10 +198,17 @@ def _with_tails(mixture: Mixture, shears: Sequence[Shear]) -> Mixture:
 
 
 class Proposal(NamedTuple):
-    """A factor for the shared parameters, times one for each group of the others given those."""
+    """A factor for the shared parameters, times one for each group of the others given those.
+
+    Attributes
+    ----------
+    spread
+        A square root of the covariance of the `straightened` draws, if any ridge is curved.
+    """
 
     factors: list[Factor]
     size: int
+    spread: Floats | None = None
 
     @classmethod
     def around(
@@ -230,11 +243,28 @@ class Proposal(NamedTuple):
             if draws is not None:
                 learned = fitted(rows._replace(x=_straightened(u[:, columns], bends.of(columns), own)), given, rng)
             factors.append(Factor(columns, bends.of(columns), own, _with_tails(learned, own), at_modes))
-        return cls(factors, size)
+        if not any(shears):
+            return cls(factors, size)
+        covariance = np.cov(cls(factors, size).straightened(u).T, aweights=rows.weight)
+        return cls(factors, size, np.linalg.cholesky(covariance + np.diag(1e-10 * np.diag(covariance) + 1e-24)))
 
     def log_density(self, u: Floats) -> Floats:
         """Return the normalised log density of each row."""
         return np.asarray(sum(factor.log_density(u) for factor in self.factors))
+
+    def straightened(self, u: Floats) -> Floats:
+        """Return rows in coordinates in which the ridges are straight. The change keeps every volume."""
+        straight = u.copy()
+        for columns, bends, shears, learned, _ in self.factors:
+            straight[:, columns[learned.given :]] = _straightened(u[:, columns], bends, shears)[:, learned.given :]
+        return straight
+
+    def curved(self, straight: Floats) -> Floats:
+        """Invert `straightened`."""
+        u = straight.copy()
+        for factor in self.factors:
+            u[:, factor.columns] = _curved(u[:, factor.columns], factor.bends, factor.shears)
+        return u
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Return independent draws."""

@@ -11,6 +11,7 @@ from cosmoflash.inference.modes import Modes
 from cosmoflash.inference.sampling.proposal import Proposal
 
 _DIVERGENCE = 1000.0  # in energy, as in Stan
+_STROLL = 2.2  # over the root of the dimension, in standard deviations; about three steps in ten are accepted
 
 
 class Trajectories(NamedTuple):
@@ -39,7 +40,7 @@ def scattered(density: Density, modes: Modes, chosen: NDArray[np.intp], rng: np.
 
 
 class Walkers:
-    """Positions in the coordinates of `Space`, with three moves that each leave the density as it is.
+    """Positions in the coordinates of `Space`, with four moves that each leave the density as it is.
 
     Where the density is zero, as beyond an emulator's limit, there is a wall: a move into it is just refused.
     """
@@ -74,6 +75,15 @@ class Walkers:
             values = self._density.values(draws, self._softness)
             back = factor.log_density(self.position) - factor.log_density(draws)
             self._accept(draws, values, values - self.value + back, rng)
+
+    def stroll(self, proposal: Proposal, rng: np.random.Generator) -> None:
+        """Make one random step along the straightened ridges. It frees a walker where the proposal is too thin."""
+        assert proposal.spread is not None
+        length = _STROLL / np.sqrt(proposal.size) * np.exp(rng.uniform(-1, 0.2, (len(self.value), 1)))
+        step = length * rng.normal(size=self.position.shape) @ proposal.spread.T
+        draws = proposal.curved(proposal.straightened(self.position) + step)
+        values = self._density.values(draws, self._softness)
+        self._accept(draws, values, values - self.value, rng)
 
     def glide(self, root: Floats, step: Floats, count: int, rng: np.random.Generator) -> Trajectories:
         """Make one move of Hamiltonian Monte Carlo (Neal 2011, arXiv:1206.1901), with each walker's own ``step``."""

@@ -1,5 +1,6 @@
 import h5py
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.linalg import block_diag
@@ -8,7 +9,7 @@ from support import PLANCK, ROOT, load, needs_data, without
 
 import cosmoflash as cf
 from cosmoflash.cosmology.emulators import Emulators
-from cosmoflash.cosmology.suppliers import Emulated
+from cosmoflash.cosmology.suppliers import Emulated, Supplier
 from cosmoflash.inference import FullShape, Posterior, best_fit, normal, read_analysis, sample, uniform
 from cosmoflash.readers.documents import yaml_text
 from cosmoflash.readers.folder import data_file
@@ -281,3 +282,20 @@ def test_a_desi_tracer_has_its_published_satellites():
     point = COSMOLOGY | {"b1p_s": 1.2, "b2p_s": 0.0, "bsp_s": 0.0}
     named, stated, other = (likelihood(basis="desi", shot_noise=2000, **kind)(point) for kind in kinds)
     assert named == pytest.approx(stated) and abs(named - other) > 0.1
+
+
+@pytest.mark.parametrize(("model", "options"), [("rsd", {}), ("rsd", {"counterterms": "linear"}), ("recon", {})])
+def test_bias_inside_the_emulator_gives_what_its_terms_do(model, options):
+    supplier, rng = Emulated(Emulators(), compile_after=1), np.random.default_rng(0)
+    pairs = []
+    for z, top in ((0.8, 0.2), (0.4, 0.1), (0.8, 0.15), (1.3, 0.2), (0.8, 0.2)):
+        sampled = cf.Projection.bins(np.arange(0.02, top, 0.02)).sampled(supplier.emulators[model].k_range)
+        bias = rng.normal(size=4) * ([1, 1, 0, 0] if model == "recon" else 1)
+        given = model, sampled, z, lambda cosmology, bias=bias: bias * cosmology["ns"]
+        pairs.append([kind.multipoles(supplier, *given, fiducial=0.3, **options) for kind in (Emulated, Supplier)])
+    for ns in (0.95, 0.96, 0.97, jnp.asarray(0.98)):  # on NumPy, compiled, and on JAX
+        cosmology = cf.Cosmology.of_point(PLANCK | {"ns": ns}, supplier)
+        for inside, outside in pairs:
+            expected = outside(cosmology)
+            scale = np.abs(expected).max(axis=1, keepdims=True)
+            np.testing.assert_allclose(inside(cosmology) / scale, expected / scale, atol=1e-12 if ns < 0.975 else 1e-4)

@@ -5,17 +5,15 @@ Usage: COSMOFLASH_DATA=... python benchmarks/fits.py [--against COMMIT] [FITS]
 
 import argparse
 import json
-import os
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import matplotlib.font_manager
-from timing import fresh_machine, table
+from timing import fit_seconds, fresh_machine, table
 
 from cosmoflash.readers.folder import data_file
 
@@ -42,10 +40,8 @@ def checkout(commit: str | None, folder: Path) -> Path:
 def seconds_of(fit: str, examples: Path, cache: str) -> float:
     """Run a fit into the folder ``out`` beside the examples. Matplotlib keeps its list of fonts."""
     folders = {"PYTHONPATH": str(examples.parent / "src"), "MPLCONFIGDIR": matplotlib.get_cachedir()}
-    environment, start = os.environ | fresh_machine(cache) | folders, time.perf_counter()
-    command = [sys.executable, "-m", "cosmoflash", "fit", fit, "--out", "out", "--overwrite"]
-    subprocess.run(command, cwd=examples, env=environment | {"NUMBA_CACHE_DIR": cache}, check=True, capture_output=True)
-    return time.perf_counter() - start
+    environment = fresh_machine(cache) | folders | {"NUMBA_CACHE_DIR": cache}
+    return fit_seconds([fit, "--out", "out", "--overwrite"], environment, cwd=examples, check=True, capture_output=True)
 
 
 def rows(fits: list[str], against: str | None, folder: Path) -> Iterator[list[str]]:

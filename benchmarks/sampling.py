@@ -4,16 +4,13 @@ Usage: COSMOFLASH_DATA=... python benchmarks/sampling.py FOLDER [known] [tracers
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from timing import fresh_machine, table
+from timing import fit_seconds, fresh_machine, table
 from tracers import write_analyses
 
 from cosmoflash.inference import Chains, sample
@@ -27,10 +24,9 @@ def fitted(analysis: Path | str, out: Path, *options: str) -> tuple[Chains, floa
     """Run `cosmoflash fit` with empty caches, unless it has run before, and return its chains and its time."""
     if not (clock := out.with_suffix(".seconds")).exists():
         with tempfile.TemporaryDirectory() as cache:
-            start = time.perf_counter()
-            command = [sys.executable, "-m", "cosmoflash", "fit", analysis, "--out", out, *options]
-            subprocess.run(command, stdout=sys.stderr, env=os.environ | fresh_machine(cache))
-            clock.write_text(str(time.perf_counter() - start))
+            clock.write_text(
+                str(fit_seconds([analysis, "--out", out, *options], fresh_machine(cache), stdout=sys.stderr))
+            )
     return Chains.load(out), float(clock.read_text())
 
 

@@ -1,6 +1,8 @@
 """Clocks and tables."""
 
 import os
+import subprocess
+import sys
 import timeit
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -21,6 +23,12 @@ def seconds(function: Callable[[], Any], budget: float = 0.25) -> float:
 def fresh_machine(cache: str) -> dict[str, str]:
     """Return the environment of a user with this cache folder and the default settings."""
     return {"XDG_CACHE_HOME": cache, "COSMOFLASH_WAIT": "0"}
+
+
+def fit_seconds(arguments: Sequence[Any], environment: dict[str, str], **settings: Any) -> float:
+    """Return the time of the whole of `cosmoflash fit`."""
+    command = [sys.executable, "-m", "cosmoflash", "fit", *arguments]
+    return timeit.timeit(lambda: subprocess.run(command, env=os.environ | environment, **settings), number=1)
 
 
 def shown(time: float) -> str:

@@ -83,8 +83,7 @@ def predict(
     if fiducial is not None:
         named: dict[str, Any] = {"none": None, "desi": "DESI"}
         options["fiducial"] = named[fiducial.lower()] if fiducial.lower() in named else number(fiducial, "fiducial")
-    prepared = model.prepare(**options)
-    prediction = Prediction.of(prepared(given), options, rows)
+    prediction = Prediction.of(model(given, **options), options, rows)
     figure = plot and prediction.figure()
     if out:
         prediction.save(out, given)

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Buffer, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -112,7 +112,7 @@ class Compiled:
             compiler.in_turn(partial(self._load, wait=wait), wait=wait)
         return bool(self._entry)
 
-    def run(self, packed: bytes, results: Floats) -> int:
+    def run(self, packed: Buffer, results: Floats) -> int:
         """Fill a contiguous matrix from packed points, and return the first refused one, or their number."""
         while True:
             try:
@@ -129,12 +129,13 @@ class Compiled:
             return accepted
 
     def fill(self, thetas: Floats, results: Floats) -> int:
-        """Return `run` of some rows, on as many threads as they are worth."""
+        """Return `run` of some rows, on as many threads as they are worth. The two must not overlap."""
         threads = min(thread_count(), len(thetas) // _ROWS_FOR_A_THREAD)
+        parts = np.array_split(thetas, max(threads, 1))
+        packed = [part.ravel().view(np.uint8).data for part in parts]
         if threads < 2:
-            return self.run(thetas.tobytes(), results)
-        parts = np.array_split(thetas, threads)
+            return self.run(packed[0], results)
         with ThreadPoolExecutor(threads) as pool:
-            done = list(pool.map(self.run, map(np.ndarray.tobytes, parts), np.array_split(results, threads)))
+            done = list(pool.map(self.run, packed, np.array_split(results, threads)))
         short = [count < len(part) for count, part in zip(done, parts, strict=True)]
         return sum(done[: short.index(True) + 1] if any(short) else done)

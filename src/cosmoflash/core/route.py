@@ -93,5 +93,6 @@ class Route:
                 state[..., place] = column
         state = state.reshape(len(results), -1)
         for solver in self.compiled[:-1]:
-            state = state[: solver.fill(state, state)]
+            solved = np.empty_like(state)
+            state = solved[: solver.fill(state, solved)]
         return self.compiled[-1].fill(state, results[: len(state)])

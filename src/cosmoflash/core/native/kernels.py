@@ -95,8 +95,8 @@ class Kernel:
     def entry(self, *, wait: bool) -> Callable[..., Any] | None:
         """Return the entry point once it is compiled. It takes the records' addresses, and checks no types.
 
-        It then takes the points as packed float64 bytes, ``results`` to fill, and a ``scratch`` array. It returns how
-        many points it accepted before the first refusal, or raises `MemoryError` if it needs more scratch.
+        It then takes the points as a buffer of float64 bytes, ``results`` to fill, and a ``scratch`` array. It returns
+        how many points it accepted before the first refusal, or raises `MemoryError` if it needs more scratch.
         """
         if not self._loaded and (code := code_for(self._path, self._make, wait=wait)):
             with global_compiler_lock:

@@ -111,11 +111,12 @@ def _shears(rows: Rows, bends: Bends, given: int) -> list[Shear]:
 
 def _all_shears(
     rows: Rows,
+    modes: Modes,
     bends: Bends,
     layout: Sequence[tuple[NDArray[np.intp], int]],
     scouts: Callable[[list[int]], Floats] | None,
-) -> list[list[Shear]]:
-    """Return each factor's shears. Where one is curved, they are fitted again with the ``scouts``."""
+) -> tuple[list[list[Shear]], Rows]:
+    """Return each factor's shears, and the rows that taught them. Where one is curved, the ``scouts`` join those."""
 
     def of(place: int, rows: Rows) -> list[Shear]:
         columns, given = layout[place]
@@ -125,11 +126,11 @@ def _all_shears(
     curved = [place for place, own in enumerate(shears) if any(shear.degree > 1 for shear in own)]
     if scouts and curved:
         far = scouts([layout[place][0][shear.column] for place in curved for shear in shears[place]])
-        further = far, np.ones(len(far)), np.arange(len(far)) % 4 == 1, np.zeros(len(far), int)
+        further = far, np.ones(len(far)), np.arange(len(far)) % 4 == 1, modes.distances(far).argmin(axis=0)
         rows = Rows._make(map(np.concatenate, zip(rows, further, strict=True)))
         for place in curved:
             shears[place] = of(place, rows)
-    return shears
+    return shears, rows
 
 
 def _straightened(x: Floats, bends: Bends, shears: Sequence[Shear]) -> Floats:
@@ -222,7 +223,8 @@ class Proposal(NamedTuple):
     ) -> Proposal:
         """Return the proposal of the modes alone, or of weighted draws with the shape ``(walkers, draws, size)``.
 
-        ``scouts`` gives points far out on the ridges that some parameters follow. They teach only the shears.
+        ``scouts`` gives points far out on the ridges that some parameters follow. They teach the mixture too,
+        whose tails would otherwise end with the draws.
         """
         size, rng = modes.centres.shape[1], np.random.default_rng([seed, 3])
         shared = np.flatnonzero(~np.any([np.zeros(size, bool), *density.groups], axis=0))
@@ -234,7 +236,8 @@ class Proposal(NamedTuple):
             used = rng.permutation(np.flatnonzero(weight > 0.05))[:_MOST_ROWS]
             u = draws.reshape(-1, size)[used]
             rows = Rows(u, weight.ravel()[used], held.ravel()[used], modes.distances(u).argmin(axis=0))
-            shears = _all_shears(rows, bends, layout, scouts)
+            shears, rows = _all_shears(rows, modes, bends, layout, scouts)
+            u = rows.x
         factors = []
         for (columns, given), own in zip(layout, shears, strict=True):
             roots = modes.roots[:, columns]

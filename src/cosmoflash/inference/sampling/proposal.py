@@ -237,18 +237,18 @@ class Proposal(NamedTuple):
             u = draws.reshape(-1, size)[used]
             rows = Rows(u, weight.ravel()[used], held.ravel()[used], modes.distances(u).argmin(axis=0))
             shears, rows = _all_shears(rows, modes, bends, layout, scouts)
-            u = rows.x
         factors = []
         for (columns, given), own in zip(layout, shears, strict=True):
             roots = modes.roots[:, columns]
             covariances = roots @ roots.swapaxes(1, 2)
             learned = at_modes = Mixture(softmax(modes.log_mass / 2), modes.centres[:, columns], covariances, given)
             if draws is not None:
-                learned = fitted(rows._replace(x=_straightened(u[:, columns], bends.of(columns), own)), given, rng)
+                straight = _straightened(rows.x[:, columns], bends.of(columns), own)
+                learned = fitted(rows._replace(x=straight), given, rng)
             factors.append(Factor(columns, bends.of(columns), own, _with_tails(learned, own), at_modes))
         if not any(shears):
             return cls(factors, size)
-        covariance = np.cov(cls(factors, size).straightened(u).T, aweights=rows.weight)
+        covariance = np.cov(cls(factors, size).straightened(rows.x).T, aweights=rows.weight)
         return cls(factors, size, np.linalg.cholesky(covariance + np.diag(1e-10 * np.diag(covariance) + 1e-24)))
 
     def log_density(self, u: Floats) -> Floats:
